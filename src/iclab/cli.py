@@ -41,17 +41,27 @@ def reproduce(
     name: Annotated[str | None, Argument(help="The experiment. Leave out to list them.")] = None,
     scale: Annotated[str, Option(help="quick, book or paper.")] = "quick",
     out: Annotated[Path, Option(help="The folder for the result.")] = Path("results"),
+    estimate: Annotated[
+        bool, Option("--estimate", help="Only say how long it would take.")
+    ] = False,
 ) -> None:
     """Run an experiment and store its result. After an interruption, run it again to resume."""
     from iclab import catalog
     from iclab.core import claims, experiments, results
 
     if name is None:
+        print(f"{'experiment':<19}{'book scale':>10}  what it does")
         for experiment in catalog.EXPERIMENTS.values():
-            print(f"{experiment.name:<20}{experiment.summary}")
+            took = _duration(results.load(experiment.name).wall_seconds)
+            print(f"{experiment.name:<19}{took:>10}  {experiment.summary}")
         return
     if name not in catalog.EXPERIMENTS:
         raise InputError(f"unknown experiment {name!r}; there are {', '.join(catalog.EXPERIMENTS)}")
+    if estimate:
+        print(_forecast(name, scale, out))
+        return
+    if scale != "quick":
+        print(_forecast(name, scale, out), file=sys.stderr)
     result = experiments.run(catalog.EXPERIMENTS[name], scale, out)
     print(f"{result.provenance()}\nStored in {out / results.file_name(name, scale)}")
     # A quick run only shows that the code works: it is too small to judge a claim.
@@ -129,6 +139,31 @@ def sweep(
         plot = plot or _unused_plot_name()
         files.write_atomically(plot, figures.to_png(found.plot(title)))
         print(f"The plot is in {plot}", file=sys.stderr)
+
+
+def _forecast(name: str, scale: str, out: Path) -> str:
+    from iclab import catalog
+    from iclab.core import experiments, results
+
+    experiment = catalog.EXPERIMENTS[name]
+    experiments.configuration(experiment, scale)
+    if isinstance(experiment, experiments.TrainingExperiment):
+        print("Timing a few steps of training.", file=sys.stderr)
+        left = _duration(experiments.training_seconds(experiment, scale, out))
+        return f"Training will take about {left} on this machine. Evaluation follows it."
+    book = results.load(name)
+    took = f"At book scale this took {_duration(book.wall_seconds)} on {book.device}."
+    remarks = {
+        "quick": " A quick run takes seconds.",
+        "paper": " Paper scale is meant for a GPU: the progress bar will time its first case.",
+    }
+    return took + remarks.get(scale, "")
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 def _temperatures(text: str) -> list[float]:

@@ -93,7 +93,7 @@ def test_format_version_1_opens(tmp_path):
     )
     result = results.read(path)
     assert result.values("error").tolist() == [1.5]
-    assert result.provenance() == "toy at book scale: 1 seeds, 1.5 minutes on 2 CPU cores"
+    assert result.provenance() == "toy at book scale: 1 seed, 1.5 minutes on 2 CPU cores"
 
 
 def test_unreadable_results_name_the_cause(tmp_path):

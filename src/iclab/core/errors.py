@@ -15,3 +15,7 @@ class DownloadError(IclabError, OSError):
 
 class CorruptFileError(IclabError, OSError):
     """A file is there, but is damaged."""
+
+
+class DivergedError(IclabError, ArithmeticError):
+    """Training made a loss or a weight that is not finite."""

@@ -4,24 +4,28 @@ import dataclasses
 import importlib.metadata
 import itertools
 import json
+import math
 import os
 import time
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 from tqdm import tqdm
 
-from iclab.core import results
+from iclab.core import results, training
 from iclab.core.errors import InputError
 
 SCALES = ("quick", "book", "paper")
 Config = dict[str, Any]
 Case = dict[str, Any]
+# Models are trained this many at a time, which bounds the memory that a large grid takes.
+_GROUP = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,47 +43,111 @@ class Experiment:
     measure: Callable[[Config, Case], Mapping[str, Any]]
 
 
+@dataclasses.dataclass(frozen=True)
+class TrainingExperiment:
+    """An `Experiment` that trains a model for each case, and keeps its weights.
+
+    ``job(config, case)`` says what to train, and ``measure(config, case, trained)`` scores it.
+    """
+
+    name: str
+    summary: str
+    configs: Mapping[str, Config]
+    job: Callable[[Config, Case], training.Job]
+    measure: Callable[[Config, Case, training.Trained], Mapping[str, Any]]
+
+
 def case_key(case: Case, purpose: str) -> PRNGKeyArray:
     """A random key of its own for each case and purpose, so that no two share a stream."""
     label = json.dumps([purpose, case], sort_keys=True)
     return jax.random.fold_in(jax.random.key(case["seed"]), np.uint32(zlib.crc32(label.encode())))
 
 
-def run(experiment: Experiment, scale: str, folder: Path) -> results.Result:
-    """Run an experiment and store its result in `folder`, resuming from a checkpoint there."""
+def configuration(experiment: Experiment | TrainingExperiment, scale: str) -> Config:
+    """The experiment's configuration at one scale, as it reads back from JSON."""
     if scale not in experiment.configs:
         raise InputError(f"unknown scale {scale!r}; choose one of {', '.join(experiment.configs)}")
+    return json.loads(json.dumps(experiment.configs[scale]))
+
+
+def model_path(result_path: Path, case: Case) -> Path:
+    """Where the model that was trained for `case` is kept, given where the result is."""
+    name = ",".join(f"{field}={quote(str(value), safe=' ')}" for field, value in case.items())
+    return result_path.with_suffix(".models") / f"{name.replace(' ', '-')}.safetensors"
+
+
+def run(experiment: Experiment | TrainingExperiment, scale: str, folder: Path) -> results.Result:
+    """Run an experiment and store its result in `folder`, resuming from a checkpoint there."""
     path = folder / results.file_name(experiment.name, scale)
-    checkpoint = path.with_suffix(".partial")
-    result = _resume(_empty_result(experiment, scale), checkpoint)
+    result = _resume(_empty_result(experiment, scale), _unfinished(path))
     # Saving first finds an unwritable folder before any work is done.
-    result.save(checkpoint)
+    result.save(_unfinished(path))
 
     cases, done = _cases(result.config["grid"]), len(result.rows)
-    for case in tqdm(cases[done:], experiment.name, len(cases), initial=done, unit="case"):
-        start = time.perf_counter()
-        measured = experiment.measure(result.config, case)
-        row = case | {name: np.asarray(value).tolist() for name, value in measured.items()}
-        seconds = round(result.wall_seconds + time.perf_counter() - start, 3)
+    outcomes = _outcomes(experiment, result.config, cases[done:], path)
+    for row, seconds in tqdm(outcomes, experiment.name, len(cases), initial=done, unit="case"):
+        seconds = round(result.wall_seconds + seconds, 3)
         result = dataclasses.replace(result, rows=[*result.rows, row], wall_seconds=seconds)
-        result.save(checkpoint)
-    checkpoint.replace(path)
+        result.save(_unfinished(path))
+    for finished in [*(model_path(path, case) for case in cases), path]:
+        if _unfinished(finished).exists():
+            _unfinished(finished).replace(finished)
     return result
+
+
+def training_seconds(experiment: TrainingExperiment, scale: str, folder: Path) -> float:
+    """An estimate of the training that `run` has left to do, from a few steps on this machine."""
+    path = folder / results.file_name(experiment.name, scale)
+    result = _resume(_empty_result(experiment, scale), _unfinished(path))
+    left = _cases(result.config["grid"])[len(result.rows) :]
+    timed = left[:: max(1, math.ceil(len(left) / _GROUP))]
+    seconds = training.estimate_seconds(*_jobs(experiment, result.config, timed, path))
+    return seconds * len(left) / max(1, len(timed))
+
+
+def _outcomes(
+    experiment: Experiment | TrainingExperiment, config: Config, cases: list[Case], path: Path
+) -> Iterator[tuple[dict[str, Any], float]]:
+    """Each case's row, and the seconds that it took."""
+    measure: Callable[..., Mapping[str, Any]] = experiment.measure
+    for first in range(0, len(cases), _GROUP):
+        group, trained = cases[first : first + _GROUP], []
+        if isinstance(experiment, TrainingExperiment):
+            trained = training.train_together(*_jobs(experiment, config, group, path))
+        for case, model in itertools.zip_longest(group, trained):
+            start = time.perf_counter() - (model.seconds if model else 0)
+            measured = measure(config, case, model) if model else measure(config, case)
+            row = case | {name: np.asarray(value).tolist() for name, value in measured.items()}
+            yield row, time.perf_counter() - start
+
+
+def _jobs(
+    experiment: TrainingExperiment, config: Config, cases: list[Case], path: Path
+) -> tuple[list[training.Job], list[Path]]:
+    jobs = [experiment.job(config, case) for case in cases]
+    return jobs, [_unfinished(model_path(path, case)) for case in cases]
+
+
+def _unfinished(path: Path) -> Path:
+    return path.with_suffix(".partial")
 
 
 def _cases(grid: Mapping[str, Sequence[Any]]) -> list[Case]:
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
 
 
-def _empty_result(experiment: Experiment, scale: str) -> results.Result:
-    config = json.loads(json.dumps(experiment.configs[scale]))
+def _empty_result(experiment: Experiment | TrainingExperiment, scale: str) -> results.Result:
+    libraries = ["iclab", "jax", "numpy"]
+    if isinstance(experiment, TrainingExperiment):
+        libraries += ["equinox", "optax", "scipy"]
+    config = configuration(experiment, scale)
     device = jax.devices()[0]
     return results.Result(
         experiment=experiment.name,
         scale=scale,
         config=config,
         seeds=config["grid"]["seed"],
-        versions={name: importlib.metadata.version(name) for name in ("iclab", "jax", "numpy")},
+        versions={name: importlib.metadata.version(name) for name in libraries},
         device=f"{os.cpu_count()} CPU cores" if device.platform == "cpu" else device.device_kind,
         wall_seconds=0.0,
         rows=[],

@@ -37,8 +37,9 @@ class Result:
 
     def provenance(self) -> str:
         """A sentence on how the result was made, for a chapter that loads it."""
+        seeds = "1 seed" if len(self.seeds) == 1 else f"{len(self.seeds)} seeds"
         return (
-            f"{self.experiment} at {self.scale} scale: {len(self.seeds)} seeds, "
+            f"{self.experiment} at {self.scale} scale: {seeds}, "
             f"{self.wall_seconds / 60:.1f} minutes on {self.device}"
         )
 

@@ -1,0 +1,227 @@
+"""The one training loop: data drawn on the device, many steps to a call, and checkpoints.
+
+Step t draws its data from ``fold_in(key, t)``. So a result depends neither on how the steps fall
+into calls, nor on what trains beside it, nor on whether the run was interrupted.
+"""
+
+import json
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence, Sized
+from concurrent import futures
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+from tqdm import tqdm
+
+from iclab.core import checks, weights
+from iclab.core.errors import DivergedError, InputError
+
+Checkpoints = Sequence[str | Path | None] | None
+_SECONDS_PER_CALL = 1.0
+
+
+class Job(NamedTuple):
+    """A model to train. ``loss(model, key)`` draws a batch from the key and returns its mean loss.
+
+    Every floating-point array of `model` is trained. `settings` describes the loss and optimizer
+    in JSON: a checkpoint made with other settings, another key or other steps is refused.
+    """
+
+    model: Any
+    loss: Callable[[Any, PRNGKeyArray], Float[Array, ""]]
+    optimizer: optax.GradientTransformation
+    key: PRNGKeyArray
+    steps: int
+    settings: Mapping[str, Any] = {}
+
+
+class Trained(NamedTuple):
+    """A finished job: its model, each step's loss, and its share of the wall time."""
+
+    model: Any
+    losses: Float[np.ndarray, " steps"]
+    seconds: float
+
+
+class _State(NamedTuple):
+    model: Any
+    optimizer: optax.OptState
+    losses: Float[Array, " steps"]
+    step: Int[Array, ""]
+
+
+def train(
+    job: Job, checkpoint: str | Path | None = None, progress: bool = True, save_every: float = 30.0
+) -> Trained:
+    """Train one model. With a `checkpoint`, save every `save_every` seconds and resume from it.
+
+    >>> job = Job(jnp.zeros(()), lambda w, _: (w - 3) ** 2, optax.sgd(0.25), jax.random.key(0), 40)
+    >>> float(train(job, progress=False).model)
+    3.0
+    """
+    return train_together([job], [checkpoint], progress, save_every)[0]
+
+
+def train_together(
+    jobs: Sequence[Job],
+    checkpoints: Checkpoints = None,
+    progress: bool = True,
+    save_every: float = 30.0,
+) -> list[Trained]:
+    """Train models side by side, each to the result that `train` gives. They may differ in any way.
+
+    An error in one job, or Ctrl-C, stops them all, and each saves its last good state.
+    """
+    runs = _runs(jobs, checkpoints)
+    # Saving first finds an unwritable folder before any work is done.
+    for run in runs:
+        run.save()
+    total, done = sum(run.job.steps for run in runs), sum(run.step for run in runs)
+    stop, active = threading.Event(), set[_Run]()
+
+    def work(run: _Run) -> None:
+        active.add(run)
+        saved = time.perf_counter()
+        try:
+            while run.step < run.job.steps and not stop.is_set():
+                losses = run.advance(sharing=len(active))
+                with bar.get_lock():
+                    bar.set_postfix(loss=f"{losses.mean():.4g}", refresh=False)
+                    bar.update(len(losses))
+                if time.perf_counter() - saved >= save_every:
+                    run.save()
+                    saved = time.perf_counter()
+        finally:
+            active.remove(run)
+            run.save()
+
+    # XLA keeps a core idle for much of a small model's step, so each model gets a thread.
+    with (
+        tqdm(None, "training", total, initial=done, unit="step", disable=not progress) as bar,
+        futures.ThreadPoolExecutor(_threads(jobs)) as pool,
+    ):
+        try:
+            for finished in futures.as_completed([pool.submit(work, run) for run in runs]):
+                finished.result()
+        finally:
+            stop.set()
+    return [Trained(run.state.model, np.asarray(run.state.losses), run.seconds) for run in runs]
+
+
+def estimate_seconds(jobs: Sequence[Job], checkpoints: Checkpoints = None) -> float:
+    """How long `train_together` would take, from a second or two of each job. It saves nothing."""
+    runs = [run for run in _runs(jobs, checkpoints) if run.step < run.job.steps]
+
+    def seconds_left(run: _Run) -> float:
+        first, start = run.step, time.perf_counter()
+        while run.step < run.job.steps and time.perf_counter() - start < _SECONDS_PER_CALL:
+            run.advance()
+        return (time.perf_counter() - start) * (run.job.steps - first) / max(1, run.step - first)
+
+    with futures.ThreadPoolExecutor(_threads(runs)) as pool:
+        # The first step compiles, and is not timed.
+        list(pool.map(_Run.advance, runs))
+        return sum(pool.map(seconds_left, runs)) / _threads(runs)
+
+
+def _threads(jobs: Sized) -> int:
+    return max(1, min(len(jobs), os.cpu_count() or 1))
+
+
+def _runs(jobs: Sequence[Job], checkpoints: Checkpoints) -> list["_Run"]:
+    paths = [None if path is None else Path(path) for path in checkpoints or [None] * len(jobs)]
+    named = [path.resolve() for path in paths if path]
+    if len(paths) != len(jobs) or len(set(named)) < len(named):
+        raise InputError(f"each of the {len(jobs)} jobs needs a checkpoint of its own")
+    return [_Run(job, path) for job, path in zip(jobs, paths, strict=True)]
+
+
+class _Run:
+    """A job in progress. Its state is always one whose weights and losses are finite."""
+
+    def __init__(self, job: Job, checkpoint: Path | None) -> None:
+        job = job._replace(steps=checks.count("steps", job.steps, least=1))
+        self.job, self.checkpoint, self.seconds, self.steps_per_call = job, checkpoint, 0.0, 1
+        key = jax.random.key_data(job.key).tolist()
+        self.identity = json.loads(json.dumps({**job.settings, "steps": job.steps, "key": key}))
+        optimizer = job.optimizer.init(eqx.filter(job.model, eqx.is_inexact_array))
+        self.state = _State(job.model, optimizer, jnp.zeros(job.steps), jnp.zeros((), jnp.int32))
+        if checkpoint and checkpoint.exists():
+            self._resume(weights.read(checkpoint))
+
+    @property
+    def step(self) -> int:
+        return int(self.state.step)
+
+    def _resume(self, stored: weights.Stored) -> None:
+        if stored.notes.get("settings") != self.identity:
+            raise InputError(
+                f"{stored.path} was made with other settings. "
+                "Move it away, or choose another place, to start afresh."
+            )
+        finished = stored.arrays["step"] == self.job.steps
+        self.state = stored.fill(self.state._replace(optimizer=None) if finished else self.state)
+        self.seconds = stored.notes["seconds"]
+
+    def save(self) -> None:
+        if self.checkpoint:
+            finished = self.step == self.job.steps
+            state = self.state._replace(optimizer=None) if finished else self.state
+            weights.save(
+                self.checkpoint, state, {"settings": self.identity, "seconds": self.seconds}
+            )
+
+    def advance(self, sharing: int = 1) -> Float[np.ndarray, " steps"]:
+        """Take about a second's steps, among `sharing` running jobs, and return their losses."""
+        job, first, start = self.job, self.step, time.perf_counter()
+        last = min(first + self.steps_per_call, job.steps)
+        state, finite = _advance(self.state, job.loss, job.optimizer, job.key, jnp.int32(last))
+        losses = np.asarray(state.losses)[first:last]
+        if not finite:
+            raise DivergedError(self._diagnosis(first, losses))
+        elapsed = time.perf_counter() - start
+        self.state, self.seconds = state, self.seconds + elapsed / sharing
+        if elapsed < _SECONDS_PER_CALL:
+            self.steps_per_call *= 2
+        return losses
+
+    def _diagnosis(self, first: int, losses: Float[np.ndarray, " steps"]) -> str:
+        bad = np.flatnonzero(~np.isfinite(losses))
+        what = f"the loss became {losses[bad[0]]}" if len(bad) else "the update overflowed"
+        step = first + (bad[0] + 1 if len(bad) else len(losses))
+        kept = f" The state after step {first} is kept in {self.checkpoint}." * bool(
+            self.checkpoint
+        )
+        return f"{what} at step {step} of {self.job.steps}. Try a lower learning rate.{kept}"
+
+
+@eqx.filter_jit
+def _advance(
+    state: _State,
+    loss: Callable[[Any, PRNGKeyArray], Array],
+    optimizer: optax.GradientTransformation,
+    key: PRNGKeyArray,
+    last: Int[Array, ""],
+) -> tuple[_State, Array]:
+    trainable, fixed = eqx.partition(state.model, eqx.is_inexact_array)
+
+    def take_step(state: _State) -> _State:
+        model, step_key = eqx.combine(state.model, fixed), jax.random.fold_in(key, state.step)
+        value, gradient = eqx.filter_value_and_grad(loss)(model, step_key)
+        updates, moments = optimizer.update(gradient, state.optimizer, state.model)
+        losses = state.losses.at[state.step].set(value)
+        return _State(optax.apply_updates(state.model, updates), moments, losses, state.step + 1)
+
+    state = jax.lax.while_loop(
+        lambda at: at.step < last, take_step, state._replace(model=trainable)
+    )
+    finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state)]).all()
+    return state._replace(model=eqx.combine(state.model, fixed)), finite

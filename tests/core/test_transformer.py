@@ -1,0 +1,98 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from iclab.core.errors import InputError
+from iclab.core.layers import LayerNorm
+from iclab.core.transformer import Architecture
+from transformer_oracle import forward, scramble, scrambled
+
+TOKENS = np.random.default_rng(1).normal(size=(6, 3)).astype(np.float32)
+TAUS = np.array([[0.5, 1.0, 2.0], [3.0, 0.7, 1.2]], np.float32)
+
+
+def model_with(**options):
+    return scrambled(Architecture(3, 2, 8, layers=2, width=12, heads=3, hidden=10, **options))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"causal": True},
+        {"pre_norm": True},
+        {"causal": True, "pre_norm": True},
+        {"positions": False},
+    ],
+    ids=str,
+)
+def test_every_variant_and_its_shortcut_equal_the_literal_computation(options):
+    model = model_with(**options)
+    whole, last = jax.jit(lambda m: (m(TOKENS, TAUS), m(TOKENS, TAUS, last_only=True)))(model)
+    expected = forward(model, TOKENS, TAUS)
+    np.testing.assert_allclose(whole, expected, atol=2e-5)
+    np.testing.assert_allclose(last, expected[-1:], atol=2e-5)
+
+
+@pytest.mark.parametrize("tau", [1.7, [0.5, 2.0]])
+def test_a_temperature_may_be_one_number_or_one_for_each_layer(tau):
+    model, taus = model_with(), np.broadcast_to(np.reshape(tau, (-1, 1)), (2, 3))
+    found = jax.jit(lambda m: m(TOKENS, tau))(model)
+    np.testing.assert_allclose(found, forward(model, TOKENS, taus), atol=2e-5)
+
+
+def test_hooks_see_every_site_and_what_they_return_is_used():
+    model, other = model_with(), TOKENS[::-1].copy()
+    donor = model.activations(other)
+    stages = ("pattern", "heads", "attended", "output")
+    assert [*donor] == ["embedding", *(f"{i}.{stage}" for i in range(2) for stage in stages)]
+    np.testing.assert_allclose(donor["0.pattern"].sum(-1), 1, atol=1e-6)
+
+    def patched(site):
+        return model(TOKENS, hook=lambda at, value: donor[at] if at == site else value)
+
+    for site in donor:
+        if site.endswith(("pattern", "heads")):
+            assert np.abs(patched(site) - model(TOKENS)).max() > 1e-3
+        else:
+            np.testing.assert_allclose(patched(site), model(other), atol=2e-5)
+
+
+def test_layer_norms_own_derivative_is_that_of_its_formula():
+    layer, x = scramble(LayerNorm.identity(3)), jnp.asarray(TOKENS[0])
+
+    def literal(x):
+        return (x - x.mean()) / jnp.sqrt(x.var() + 1e-5) * layer.scale + layer.shift
+
+    for derivative in (jax.jacrev, jax.hessian):
+        ours, expected = (jax.jit(derivative(f))(x) for f in (lambda x: layer(x), literal))
+        np.testing.assert_allclose(ours, expected, atol=1e-4)
+
+
+def test_the_shortcut_has_the_whole_models_gradient():
+    def gradient(last_only):
+        loss = jax.grad(lambda model: model(TOKENS, TAUS, last_only=last_only)[-1].sum())
+        return np.concatenate([*map(np.ravel, jax.tree.leaves(jax.jit(loss)(model_with())))])
+
+    np.testing.assert_allclose(gradient(True), gradient(False), atol=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (
+            lambda model: model(np.ones((9, 3))),
+            r"1 to 8 rows of 3 numbers, but have shape \(9, 3\)",
+        ),
+        (lambda model: model(np.ones(3)), "rows of 3 numbers"),
+        (lambda model: model(TOKENS * np.nan), "tokens must be finite"),
+        (lambda model: model(TOKENS, 0.0), "temperature must be positive"),
+        (lambda model: model(TOKENS, [1.0, 1.0, 1.0]), r"shape \(2,\) or \(2, 3\)"),
+        (lambda _: Architecture(3, 1, 8, width=10, heads=4), "not a multiple of the 4 heads"),
+        (lambda _: Architecture(3, 1, 8, layers=0), "layers must be a whole number"),
+    ],
+)
+def test_bad_arguments_are_named(call, message):
+    with pytest.raises(InputError, match=message):
+        call(model_with())
