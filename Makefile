@@ -27,8 +27,9 @@ lint: $(INSTALLED)
 peers: $(PEERS)
 	$(BIN)/pytest tests/peers/test_*.py
 
-bench: $(INSTALLED)
+bench: $(PEERS)
 	$(BIN)/python benchmarks/simulate.py
+	$(BIN)/python benchmarks/training_step.py
 
 $(INSTALLED): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11+ is needed: make PYTHON=python3.11")'

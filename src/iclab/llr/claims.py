@@ -1,0 +1,147 @@
+"""The rules that judge claims L1 to L7. Each docstring is its rule, as the ledger prints it.
+
+Every seed has test episodes of its own, so a standard error over seeds covers both kinds of chance.
+"""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from iclab.core.claims import Finding, Rule
+from iclab.core.estimates import Estimate
+from iclab.core.results import Result
+from iclab.llr.experiments import PAPER
+
+A, B = "shifted-mean", "variance"
+PAPER_ABLATIONS = {
+    "no positions": 78.2,
+    "shuffled pairs": 78.0,
+    "frozen QK": 49.6,
+    "shuffled labels": 49.6,
+    "interleaved": 49.4,
+    "label noise 0.1": 70.2,
+    "label noise 0.2": 53.3,
+    "label noise 0.4": 49.7,
+}
+
+
+def _percent(result: Result, field: str, task: str) -> Float[np.ndarray, " seeds"]:
+    return 100 * result.values(field, task=task)
+
+
+def _finding(result: Result, ours: str, *margins: Any) -> Finding:
+    recipe, seeds = result.config["recipe"], len(result.seeds)
+    scale = (
+        f"width {recipe['width']}, feed-forward {recipe['hidden']}, {recipe['steps']:,} steps, "
+        f"{f'{seeds} seeds' if seeds > 1 else 'one seed'} of {result.config['episodes']:,} episodes"
+    )
+    estimates = [m if isinstance(m, Estimate) else Estimate.of(m) for m in margins]
+    return Finding(ours, scale, estimates, recipe == PAPER)
+
+
+def _accuracy(result: Result, task: str, paper_model: float, paper_oracle: float) -> Finding:
+    model, oracle, bayes = (
+        _percent(result, f"{rule}_accuracy", task) for rule in ("model", "oracle", "bayes")
+    )
+    ours = (
+        f"{Estimate.of(model):.1f}%; oracle {Estimate.of(oracle):.1f}%; "
+        f"exact Bayes {Estimate.of(bayes):.1f}%"
+    )
+    differences = np.stack([model - paper_model, oracle - paper_oracle], axis=1)
+    return _finding(result, ours, 1 - differences, 1 + differences)
+
+
+def _shifted_mean_accuracy(result: Result) -> Finding:
+    """The model's accuracy and the oracle's are each within one point of the paper's."""
+    return _accuracy(result, A, 78.3, 84.6)
+
+
+def _variance_accuracy(result: Result) -> Finding:
+    """The model's accuracy and the oracle's are each within one point of the paper's."""
+    return _accuracy(result, B, 83.0, 84.0)
+
+
+def _follows_the_ratio(result: Result) -> Finding:
+    """The correlation of the model's logits with the true log-likelihood ratio is no more than 0.03
+    below the paper's: Pearson's on task A, and Spearman's on task B."""
+    pearson = result.values("model_pearson_with_oracle", task=A)
+    spearman = result.values("model_spearman_with_oracle", task=B)
+    ours = f"Pearson {Estimate.of(pearson):.3f} (A), Spearman {Estimate.of(spearman):.3f} (B)"
+    return _finding(result, ours, pearson - 0.83, spearman - 0.95)
+
+
+def _larger_shift(result: Result) -> Finding:
+    """At σ_k = 9 the accuracy is more than 2 points lower than at σ_k = 3, and the correlation with
+    the true ratio is more than 0.05 lower."""
+    accuracy, shifted, bayes = (
+        _percent(result, f"{name}_accuracy", A)
+        for name in ("model", "shifted_model", "shifted_bayes")
+    )
+    r, shifted_r = (
+        result.values(f"{p}model_pearson_with_oracle", task=A) for p in ("", "shifted_")
+    )
+    ours = (
+        f"r = {Estimate.of(shifted_r):.2f}, {Estimate.of(shifted):.1f}%; "
+        f"exact Bayes keeps {Estimate.of(bayes):.1f}%"
+    )
+    return _finding(result, ours, accuracy - shifted - 2, r - shifted_r - 0.05)
+
+
+def _not_smoothing(result: Result) -> Finding:
+    """On task A the model's logits correlate by less than 0.5 with Nadaraya–Watson's under the
+    kernel exp(xᵀq). The model also beats, by over 2 points, a Gaussian kernel whose bandwidth was
+    chosen on validation episodes."""
+    dot, gaussian = (result.values(f"{k}_pearson_with_model", task=A) for k in ("dot", "gaussian"))
+    lead = _percent(result, "model_accuracy", A) - _percent(result, "gaussian_accuracy", A)
+    ours = (
+        f"r = {Estimate.of(dot):.2f} with the dot-product kernel; r = {Estimate.of(gaussian):.2f} "
+        f"with a tuned Gaussian kernel, which the model beats by {Estimate.of(lead):.1f} points"
+    )
+    return _finding(result, ours, 0.5 - dot, lead - 2)
+
+
+def _early_and_late(result: Result) -> Finding:
+    """After layer 0 the logit lens correlates with the true ratio by more than 0.1 on task A, and
+    by less than 0.1 in size on task B. And when the labels are flipped, patching the query's state
+    after layer 0 carries more than half of the effect on task A, and less than half on task B."""
+    lens = {task: result.values("lens", task=task)[:, ::2] for task in (A, B)}
+    early = {task: result.values("route_share", task=task)[:, 0] for task in (A, B)}
+    stages = {task: " / ".join(f"{r:z.2f}" for r in lens[task].mean(0)) for task in (A, B)}
+    ours = (
+        f"lens {stages[A]} (A), {stages[B]} (B); layer 0 delivers {Estimate.of(early[A]):.2f} (A) "
+        f"and {Estimate.of(early[B]):.2f} (B) of the labels' effect to the query"
+    )
+    margins = lens[A][:, 1] - 0.1, 0.1 - lens[B][:, 1], 0.1 + lens[B][:, 1]
+    return _finding(result, ours, *margins, early[A] - 0.5, 0.5 - early[B])
+
+
+def ablation_accuracy(result: Result, ablation: str, rule: str = "model") -> Estimate:
+    """An accuracy in percent. With one seed, its standard error covers only the test episodes."""
+    shares = result.values(f"{rule}_accuracy", ablation=ablation)
+    if len(shares) > 1:
+        return Estimate.of(100 * shares)
+    (share,) = shares
+    return Estimate(100 * share, 100 * np.sqrt(share * (1 - share) / result.config["episodes"]))
+
+
+def _ablations(result: Result) -> Finding:
+    """Each of the eight accuracies is within 3 points of the paper's. With one seed the standard
+    errors cover the test episodes, and not the training."""
+    found = {name: ablation_accuracy(result, name) for name in PAPER_ABLATIONS}
+    margins = [
+        Estimate(3 - abs(found[name].mean - paper), found[name].stderr)
+        for name, paper in PAPER_ABLATIONS.items()
+    ]
+    return _finding(result, ", ".join(f"{name} {x:.1f}" for name, x in found.items()), *margins)
+
+
+RULES = (
+    Rule("L1", "llr-tasks", "neural-statistician", _shifted_mean_accuracy),
+    Rule("L2", "llr-tasks", "neural-statistician", _variance_accuracy),
+    Rule("L3", "llr-tasks", "neural-statistician", _follows_the_ratio),
+    Rule("L4", "llr-tasks", "neural-statistician", _larger_shift),
+    Rule("L5", "llr-tasks", "neural-statistician", _not_smoothing),
+    Rule("L6", "llr-tasks", "inside-the-model", _early_and_late),
+    Rule("L7", "llr-ablations", "neural-statistician", _ablations),
+)

@@ -1,0 +1,144 @@
+"""What the book measures on a trained classifier: how it behaves, and how it works."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jaxtyping import ArrayLike, Float
+from scipy import stats
+
+from iclab.llr import baselines, mechanism, metrics, theory
+from iclab.llr.context import Context
+from iclab.llr.mechanism import Patch
+from iclab.llr.models import Classifier
+from iclab.llr.tasks import Episodes, ShiftedMean, Task, Variance
+from iclab.llr.theory import Logits
+
+BANDWIDTHS = (0.5, 0.7, 1.0, 1.4, 2.0, 2.8, 4.0)
+
+
+def references(task: Task, episodes: Episodes) -> dict[str, Logits]:
+    """The logits of the "oracle", of exact "bayes", and of the "plug_in" rule, for task A or B."""
+    seen = episodes.xs, episodes.ys, episodes.query
+    match task:
+        case ShiftedMean(shift_std=shift_std):
+            bayes = theory.shifted_mean_bayes_logit(*seen, shift_std)
+            plug_in = baselines.mean_plug_in_logit(*seen)
+        case Variance(low=low, high=high):
+            bayes = theory.variance_bayes_logit(*seen, low, high)
+            plug_in = baselines.variance_plug_in_logit(*seen)
+        case _:
+            raise TypeError(f"no Bayes classifier is known for {type(task).__name__}")
+    return {"oracle": theory.oracle_logit(episodes), "bayes": bayes, "plug_in": plug_in}
+
+
+def smoothers(episodes: Episodes, bandwidth: float) -> dict[str, Logits]:
+    """Nadaraya–Watson's logits with a "gaussian" kernel of this bandwidth, and with exp(xᵀq)."""
+    seen = episodes.xs, episodes.ys, episodes.query
+    return {
+        "gaussian": baselines.nadaraya_watson_logit(*seen, bandwidth),
+        "dot": baselines.nadaraya_watson_logit(*seen, kernel="dot"),
+    }
+
+
+def best_bandwidth(validation: Episodes) -> float:
+    """The most accurate of `BANDWIDTHS` for the Gaussian kernel."""
+    seen = validation.xs, validation.ys, validation.query
+    logits = np.array([baselines.nadaraya_watson_logit(*seen, h) for h in BANDWIDTHS])
+    return BANDWIDTHS[metrics.correct(logits, validation.label).mean(1).argmax()]
+
+
+def scores(logits: dict[str, Logits], labels: ArrayLike) -> dict[str, float]:
+    """Each rule's accuracy and loss, and its correlations with the oracle and with the "model"."""
+    correlations: dict[str, Callable[..., Any]] = {
+        "pearson": stats.pearsonr,
+        "spearman": stats.spearmanr,
+    }
+    found = {}
+    for rule, values in logits.items():
+        found[f"{rule}_accuracy"] = metrics.correct(values, labels).mean()
+        found[f"{rule}_loss"] = metrics.log_loss(values, labels).mean()
+        for name, correlation in correlations.items():
+            for other in sorted({"oracle", "model"} & logits.keys() - {rule}):
+                found[f"{rule}_{name}_with_{other}"] = correlation(values, logits[other]).statistic
+    return found
+
+
+def statistics(task: Task, episodes: Episodes) -> dict[str, np.ndarray]:
+    """What the probes look for: the task's sufficient statistics, and the Bayes logit."""
+    context = Context.checked(episodes.xs, episodes.ys, episodes.query)
+    counts = np.maximum(context.counts, 1)
+    if isinstance(task, ShiftedMean):
+        means = context.sums / counts[..., None]
+        centre = context.xs.mean(1)
+        found = {
+            "centred query": context.query - centre,
+            "class difference": means[:, 1] - means[:, 0],
+        }
+    else:
+        energies = context.energies / counts
+        found = {
+            "query energy": (context.query**2).sum(-1),
+            "class difference": energies[:, 1] - energies[:, 0],
+        }
+    # As a probability, since a few of task B's logits are in the hundreds.
+    return found | {"Bayes probability": np.tanh(references(task, episodes)["bayes"] / 2)}
+
+
+def head_patches(model: Classifier) -> list[Patch]:
+    """Layer by layer: each head at the query, and then all of the layer's heads together."""
+    size = model.transformer.architecture
+    choices: list[Any] = [*((head,) for head in range(size.heads)), None]
+    return [Patch(f"{i}.heads", "query", heads) for i in range(size.layers) for heads in choices]
+
+
+# After layer 0, whatever the model knows of the labels is in one of these two places.
+ROUTES = (Patch("0.output", "query"), Patch("0.output", "examples"))
+
+
+def interventions(model: Classifier, episodes: Episodes) -> dict[str, Float[np.ndarray, "..."]]:
+    """The causal tests. Arrays over heads are (layers, heads + 1), in the order of `head_patches`.
+
+    The donors are the same episodes with every example's label flipped. "route_share" and
+    "head_share" are each patch's `share_of_effect`. "interaction" is the part of a layer's joint
+    effect that the sum of its heads' effects misses, as a ratio of norms. "ablated_accuracy" has
+    the heads held at their means, and "clean_accuracy" has nothing changed.
+    """
+    heads, donors = head_patches(model), episodes._replace(ys=1 - episodes.ys)
+    by_layer = (model.transformer.architecture.layers, -1)
+    clean, flipped = model.logits(episodes), model.logits(donors)
+    patched = mechanism.patched_logits(model, episodes, donors, [*ROUTES, *heads])
+    shares = mechanism.share_of_effect(patched, clean, flipped)
+    effects = (patched[len(ROUTES) :] - clean).reshape(*by_layer, len(clean))
+    joint, summed = effects[:, -1], effects[:, :-1].sum(1)
+    ablated = mechanism.ablated_logits(model, episodes, heads)
+    return {
+        "route_share": shares[: len(ROUTES)],
+        "head_share": shares[len(ROUTES) :].reshape(by_layer),
+        "interaction": np.linalg.norm(joint - summed, axis=1) / np.linalg.norm(joint, axis=1),
+        "ablated_accuracy": metrics.correct(ablated, episodes.label).mean(1).reshape(by_layer),
+        "clean_accuracy": metrics.correct(clean, episodes.label).mean(),
+    }
+
+
+def readings(model: Classifier, task: Task, episodes: Episodes) -> dict[str, Any]:
+    """The tests that only look. At each of `stream_sites`, "lens" is the correlation of the logit
+    lens with the oracle, and "probes" has one row of R² for each of `statistics`."""
+    streams, oracle = mechanism.query_streams(model, episodes), theory.oracle_logit(episodes)
+    return {
+        "lens": np.corrcoef(oracle, mechanism.logit_lens(model, streams))[0, 1:],
+        "probes": np.array(
+            [mechanism.probe(streams, t) for t in statistics(task, episodes).values()]
+        ),
+        "ov_scores": mechanism.ov_scores(model),
+    }
+
+
+def threshold_shift(logits: Logits, bayes: Logits, ys: ArrayLike) -> Float[np.ndarray, " 2"]:
+    """The slopes of `logits` on the fair-prior Bayes logit and on the labels' `prior_logit`.
+
+    They are fitted together, on the episodes near the boundary: those with |bayes| < 2.
+    """
+    near = abs(bayes) < 2
+    design = np.stack([bayes, theory.prior_logit(ys), np.ones_like(bayes)], axis=1)
+    return np.linalg.lstsq(design[near], logits[near])[0][:2]

@@ -1,0 +1,112 @@
+"""The paper's classifier: how an episode becomes tokens, and the transformer that reads them."""
+
+import functools
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from iclab.core import checks, layers
+from iclab.core.errors import InputError
+from iclab.core.transformer import Architecture, Hook, Transformer
+from iclab.llr.tasks import Episodes
+
+_BATCH = 250
+
+
+class Classifier(eqx.Module):
+    """A bidirectional transformer whose output at the query is the logit of label 1.
+
+    An example's token is a projection of x plus one of y, or two tokens if `interleaved`. The query
+    has a projection of its own. `sizes` are those of `Architecture`, and default to the paper's.
+    """
+
+    transformer: Transformer
+    interleaved: bool = eqx.field(static=True)
+
+    def __init__(
+        self,
+        key: PRNGKeyArray,
+        dim: int = 16,
+        examples: int = 32,
+        interleaved: bool = False,
+        **sizes: Any,
+    ) -> None:
+        self.interleaved = interleaved
+        length = (2 if interleaved else 1) * examples + 1
+        body_key, embedding_key = jax.random.split(key)
+        transformer = Transformer(body_key, Architecture(2 * dim + 3, 1, length, **sizes))
+        # Each of the three projections starts as a layer with its own number of inputs would.
+        fan_in = np.array([dim] * dim + [1, 1] + [dim] * (dim + 1), np.float32)
+        draws = layers.uniform(embedding_key, transformer.embedding.shape, 1.0)
+        embedding = draws / np.sqrt(fan_in)[:, None]
+        self.transformer = eqx.tree_at(lambda model: model.embedding, transformer, embedding)
+
+    @property
+    def dim(self) -> int:
+        """The dimension of an input."""
+        return (self.transformer.architecture.inputs - 3) // 2
+
+    @property
+    def examples(self) -> int:
+        """The number of examples that the model was built for."""
+        return (self.transformer.architecture.length - 1) // (2 if self.interleaved else 1)
+
+    @property
+    def label_embedding(self) -> Float[Array, " width"]:
+        """What label 1 adds to an example's token, compared with label 0."""
+        return self.transformer.embedding[self.dim]
+
+    def tokens(
+        self, xs: ArrayLike, ys: ArrayLike, query: ArrayLike
+    ) -> Float[Array, "tokens inputs"]:
+        """One episode as rows: (x, y, 1, 0, 0) for an example, (0, 0, 0, x, 1) for the query."""
+        query, labels = checks.finite_array("query", query, (self.dim,)), jnp.ravel(jnp.asarray(ys))
+        points = checks.finite_array("xs", xs, (len(labels), self.dim))
+        if (values := checks.known(ys)) is not None and not np.isin(values, (0, 1)).all():
+            raise InputError("ys must hold only the labels 0 and 1")
+        if len(labels) > self.examples:
+            raise InputError(
+                f"this model reads at most {self.examples} examples, not {len(labels)}"
+            )
+        inputs = jnp.pad(points, ((0, 0), (0, self.dim + 3)))
+        marks = jnp.stack([labels, jnp.ones_like(labels)], axis=1).astype(float)
+        marks = jnp.pad(marks, ((0, 0), (self.dim, self.dim + 1)))
+        examples = jnp.stack([inputs, marks], axis=1) if self.interleaved else inputs + marks
+        last = jnp.concatenate([jnp.zeros(self.dim + 2), query, jnp.ones(1)])
+        return jnp.vstack([examples.reshape(-1, len(last)), last[None]])
+
+    def __call__(
+        self,
+        xs: ArrayLike,
+        ys: ArrayLike,
+        query: ArrayLike,
+        temperature: ArrayLike = 1.0,
+        hook: Hook = lambda _, value: value,
+    ) -> Float[Array, ""]:
+        """The logit for one episode. `temperature` and `hook` are as for `Transformer`."""
+        return self.transformer(self.tokens(xs, ys, query), temperature, hook, last_only=True)[0, 0]
+
+    def logits(
+        self, episodes: Episodes, temperature: ArrayLike = 1.0
+    ) -> Float[np.ndarray, " count"]:
+        """The logit for each of many episodes."""
+        temperature = checks.positive_array("temperature", temperature)
+        return in_batches(functools.partial(_logits, self, temperature), episodes)
+
+
+@eqx.filter_jit
+def _logits(model: Classifier, temperature: Array, episodes: Episodes) -> Array:
+    return jax.vmap(model, (0, 0, 0, None))(episodes.xs, episodes.ys, episodes.query, temperature)
+
+
+def in_batches(function: Any, *trees: Any) -> Any:
+    """Apply `function` to a few rows of `trees` at a time, and join its outputs as NumPy arrays."""
+    trees = jax.tree.map(np.asarray, trees)
+    starts = range(0, len(jax.tree.leaves(trees)[0]), _BATCH)
+    batches = (jax.tree.map(lambda rows, at=at: rows[at : at + _BATCH], trees) for at in starts)
+    outputs = [jax.device_get(function(*batch)) for batch in batches]
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *outputs)
