@@ -147,7 +147,12 @@ def test_divergence_stops_the_run_and_keeps_a_good_checkpoint(tmp_path, bad_loss
 
 @pytest.mark.parametrize(
     "changes",
-    [{"seed": 1}, {"steps": 101}, {"settings": {"rate": 1}}, {"model": {"w": jnp.ones(4)}}],
+    [
+        {"seed": 1},
+        {"steps": 101},
+        {"settings": {"rate": np.int64(1)}},
+        {"model": {"w": jnp.ones(4)}},
+    ],
 )
 def test_another_jobs_checkpoint_is_refused_and_left_alone(tmp_path, changes):
     training.train(job(), tmp_path / "model", progress=False)

@@ -87,6 +87,7 @@ def test_the_shortcut_has_the_whole_models_gradient():
         ),
         (lambda model: model(np.ones(3)), "rows of 3 numbers"),
         (lambda model: model(TOKENS * np.nan), "tokens must be finite"),
+        (lambda model: model(TOKENS, hook=lambda *_: None), r"must return shape \(6, 12\)"),
         (lambda model: model(TOKENS, 0.0), "temperature must be positive"),
         (lambda model: model(TOKENS, [1.0, 1.0, 1.0]), r"shape \(2,\) or \(2, 3\)"),
         (lambda _: Architecture(3, 1, 8, width=10, heads=4), "not a multiple of the 4 heads"),

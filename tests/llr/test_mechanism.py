@@ -46,6 +46,12 @@ def test_patching_and_ablation_equal_hooks_written_by_hand():
     assert np.abs(patched - MODEL.logits(EPISODES)).max(1).min() > 1e-3
 
 
+def test_recorded_activations_are_the_whole_models():
+    recorded, whole = llr.record(MODEL, EPISODES, ["0.pattern", "1.heads"]), activations(EPISODES)
+    np.testing.assert_allclose(recorded["0.pattern"], whole["0.pattern"], atol=1e-5)
+    np.testing.assert_allclose(recorded["1.heads"], whole["1.heads"][:, -1:], atol=1e-5)
+
+
 def test_the_lens_ends_at_the_models_logit():
     lens = llr.logit_lens(MODEL, llr.query_streams(MODEL, EPISODES))
     assert len(lens) == len(llr.stream_sites(MODEL)) == 5
@@ -54,7 +60,7 @@ def test_the_lens_ends_at_the_models_logit():
 
 def test_an_ov_score_is_the_cosine_of_what_a_label_makes_a_head_write():
     body = jax.device_get(MODEL.transformer)
-    tokens = np.asarray(MODEL.tokens(np.zeros((2, 2)), [1, 0], np.zeros(2)))
+    tokens = np.asarray(MODEL.tokens(np.zeros((5, 2)), [1, 0, 0, 0, 0], np.zeros(2)))
     label, readout = (tokens[0] - tokens[1]) @ body.embedding, body.readout.weight[:, 0]
     block = body.blocks[1]
     written = label @ block.value.weight[:, 4:] @ block.output.weight[4:]
@@ -76,6 +82,15 @@ def test_shares_and_threshold_slopes_recover_known_mixtures():
     assert llr.share_of_effect(0.7 * clean + 0.3 * donor, clean, donor) == pytest.approx(0.3)
     logits = 0.9 * clean + 0.4 * llr.prior_logit(EPISODES.ys) + 5
     np.testing.assert_allclose(evaluation.threshold_shift(logits, clean, EPISODES.ys), [0.9, 0.4])
+
+
+def test_bad_episodes_are_named_though_the_model_is_compiled():
+    with pytest.raises(InputError, match="only the labels 0 and 1, but holds -1"):
+        MODEL.logits(EPISODES._replace(ys=2 * EPISODES.ys - 1))
+    with pytest.raises(InputError, match=r"shape \(episodes, examples, dim\)"):
+        MODEL.logits(EPISODES.at(0))
+    with pytest.warns(UserWarning, match="under 5 examples"):
+        MODEL.tokens(np.zeros((2, 2)), [0, 1], np.zeros(2))
 
 
 @pytest.mark.parametrize(

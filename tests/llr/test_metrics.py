@@ -35,6 +35,7 @@ def test_calibration_tells_true_forecasts_from_overconfident_ones():
     [
         ([1.0, 2.0], [1], "each logit needs one label"),
         ([1.0, 2.0], [1, -1], r"labels begin \[1, -1\]"),
+        ([[1.0, 2.0]], [1, 0], "one rule's logits"),
         ([1.0, np.nan], [1, 0], "NaN"),
         ([1.0, 2.0], [1, 1], "both classes"),
     ],

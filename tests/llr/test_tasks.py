@@ -33,9 +33,22 @@ def test_episodes_have_the_stated_law(task):
         assert follows(means.mean(1), stats.norm(0, 9))
 
 
+def test_moving_an_episode_leaves_its_true_ratio_alone():
+    episodes = llr.Variance(dim=3).sample(KEY, 2000, prior=0.3)
+    moved = episodes.moved(episodes.query)
+    np.testing.assert_allclose(moved.xs[:, 5] - episodes.xs[:, 5], episodes.query, atol=1e-5)
+    np.testing.assert_allclose(llr.oracle_logit(moved), llr.oracle_logit(episodes), atol=1e-3)
+
+
+class Undeclared(llr.Variance):
+    def __init__(self, scale):
+        self.scale = scale
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        (lambda: Undeclared(2).sample(KEY, 4), "dataclass fields, unlike 'scale'"),
         (lambda: llr.ShiftedMean(shift_std=-1), "shift_std must not be negative"),
         (lambda: llr.Variance(low=0), "0 < low < high"),
         (lambda: llr.Variance(examples=0), "examples must be a whole number"),

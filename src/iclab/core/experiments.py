@@ -159,8 +159,10 @@ def _resume(empty: results.Result, checkpoint: Path) -> results.Result:
         return empty
     saved = results.read(checkpoint)
     if (saved.config, saved.versions) != (empty.config, empty.versions):
+        models = checkpoint.with_suffix(".models")
+        stale = f"it and {models}" if models.exists() else "it"
         raise InputError(
             f"{checkpoint} was made with other settings or library versions. "
-            "Move it away, or choose another folder, to start afresh."
+            f"Move {stale} away, or choose another folder, to start afresh."
         )
     return saved

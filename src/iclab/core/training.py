@@ -78,7 +78,8 @@ def train_together(
 ) -> list[Trained]:
     """Train models side by side, each to the result that `train` gives. They may differ in any way.
 
-    An error in one job, or Ctrl-C, stops them all, and each saves its last good state.
+    An error in one job, or Ctrl-C, stops them all, and each saves its last good state. Jobs run
+    in threads, which see the settings of ``jax.config.update`` but not those of a ``with`` block.
     """
     runs = _runs(jobs, checkpoints)
     # Saving first finds an unwritable folder before any work is done.
@@ -150,8 +151,9 @@ class _Run:
     def __init__(self, job: Job, checkpoint: Path | None) -> None:
         job = job._replace(steps=checks.count("steps", job.steps, least=1))
         self.job, self.checkpoint, self.seconds, self.steps_per_call = job, checkpoint, 0.0, 1
-        key = jax.random.key_data(job.key).tolist()
-        self.identity = json.loads(json.dumps({**job.settings, "steps": job.steps, "key": key}))
+        key = jax.random.key_data(job.key)
+        identity = {**job.settings, "steps": job.steps, "key": key}
+        self.identity = json.loads(json.dumps(identity, default=lambda array: array.tolist()))
         optimizer = job.optimizer.init(eqx.filter(job.model, eqx.is_inexact_array))
         self.state = _State(job.model, optimizer, jnp.zeros(job.steps), jnp.zeros((), jnp.int32))
         if checkpoint and checkpoint.exists():
@@ -200,7 +202,7 @@ class _Run:
         kept = f" The state after step {first} is kept in {self.checkpoint}." * bool(
             self.checkpoint
         )
-        return f"{what} at step {step} of {self.job.steps}. Try a lower learning rate.{kept}"
+        return f"{what} at step {step} of {self.job.steps}. Retrain at a lower learning rate.{kept}"
 
 
 @eqx.filter_jit

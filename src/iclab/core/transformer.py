@@ -122,13 +122,13 @@ class Transformer(eqx.Module):
             )
         scales = 1 / (self._temperatures(temperature) * math.sqrt(size.width // size.heads))
         embedded = self._embed(tokens, self.embedding, self.positions)
-        stream = hook("embedding", embedded)
+        stream = _visit(hook, "embedding", embedded)
 
         for layer, block in enumerate(self.blocks):
             source = block.attention_norm(stream) if size.pre_norm else stream
 
             def visit(site: str, value: Array, layer: int = layer) -> Array:
-                return hook(f"{layer}.{site}", value)
+                return _visit(hook, f"{layer}.{site}", value)
 
             if last_only and layer == size.layers - 1:
                 stream, heads = stream[-1:], self._attend_last(block, source, scales[layer], visit)
@@ -205,3 +205,10 @@ class Transformer(eqx.Module):
         return (heads + pattern.sum(-1, keepdims=True) * block.value.bias.reshape(heads.shape))[
             None
         ]
+
+
+def _visit(hook: Hook, site: str, value: Array) -> Array:
+    replaced = hook(site, value)
+    if (shape := getattr(replaced, "shape", None)) != value.shape:
+        raise InputError(f"at {site!r} the hook must return shape {value.shape}, but gave {shape}")
+    return replaced

@@ -9,6 +9,7 @@ from iclab.llr.mechanism import (
     patched_logits,
     probe,
     query_streams,
+    record,
     share_of_effect,
     stream_sites,
 )
@@ -46,6 +47,7 @@ __all__ = [
     "prior_logit",
     "probe",
     "query_streams",
+    "record",
     "roc",
     "share_of_effect",
     "shifted_mean_bayes_logit",

@@ -1,20 +1,24 @@
 """What the book measures on a trained classifier: how it behaves, and how it works."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import equinox as eqx
+import jax
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float
 from scipy import stats
 
 from iclab.llr import baselines, mechanism, metrics, theory
 from iclab.llr.context import Context
 from iclab.llr.mechanism import Patch
-from iclab.llr.models import Classifier
+from iclab.llr.models import Classifier, in_batches
 from iclab.llr.tasks import Episodes, ShiftedMean, Task, Variance
 from iclab.llr.theory import Logits
 
 BANDWIDTHS = (0.5, 0.7, 1.0, 1.4, 2.0, 2.8, 4.0)
+NUDGE = 0.02
 
 
 def references(task: Task, episodes: Episodes) -> dict[str, Logits]:
@@ -96,36 +100,73 @@ def head_patches(model: Classifier) -> list[Patch]:
 ROUTES = (Patch("0.output", "query"), Patch("0.output", "examples"))
 
 
-def interventions(model: Classifier, episodes: Episodes) -> dict[str, Float[np.ndarray, "..."]]:
-    """The causal tests. Arrays over heads are (layers, heads + 1), in the order of `head_patches`.
+def _flip_labels(
+    model: Classifier, episodes: Episodes, patches: Sequence[Patch]
+) -> tuple[Float[np.ndarray, "patches count"], Logits, Logits]:
+    """The patched, clean and donor logits, where a donor has every example's label flipped."""
+    donors = episodes._replace(ys=1 - episodes.ys)
+    patched = mechanism.patched_logits(model, episodes, donors, patches)
+    return patched, model.logits(episodes), model.logits(donors)
 
-    The donors are the same episodes with every example's label flipped. "route_share" and
-    "head_share" are each patch's `share_of_effect`. "interaction" is the part of a layer's joint
-    effect that the sum of its heads' effects misses, as a ratio of norms. "ablated_accuracy" has
-    the heads held at their means, and "clean_accuracy" has nothing changed.
+
+def routes(model: Classifier, episodes: Episodes) -> dict[str, Float[np.ndarray, " 2"]]:
+    """Flip the labels along each of `ROUTES`, and see what arrives.
+
+    A patch that only scrambled the logit would get a "route_share" of a half. "route_correlation",
+    of the patched logit with the donor's, tells the two apart. "centred_route_share" is the share
+    on the same episodes with their shift removed.
     """
-    heads, donors = head_patches(model), episodes._replace(ys=1 - episodes.ys)
-    by_layer = (model.transformer.architecture.layers, -1)
-    clean, flipped = model.logits(episodes), model.logits(donors)
-    patched = mechanism.patched_logits(model, episodes, donors, [*ROUTES, *heads])
-    shares = mechanism.share_of_effect(patched, clean, flipped)
-    effects = (patched[len(ROUTES) :] - clean).reshape(*by_layer, len(clean))
-    joint, summed = effects[:, -1], effects[:, :-1].sum(1)
+    patched, clean, flipped = _flip_labels(model, episodes, ROUTES)
+    centred = episodes.moved(-episodes.means.mean(1))
+    return {
+        "route_share": mechanism.share_of_effect(patched, clean, flipped),
+        "route_correlation": np.corrcoef(flipped, patched)[0, 1:],
+        "centred_route_share": mechanism.share_of_effect(*_flip_labels(model, centred, ROUTES)),
+    }
+
+
+def head_effects(model: Classifier, episodes: Episodes) -> dict[str, Float[np.ndarray, "..."]]:
+    """Each of `head_patches` as an array (layers, heads + 1): its "head_share" when the labels are
+    flipped, and the "ablated_accuracy" with it held at its mean, beside the "clean_accuracy"."""
+    heads, by_layer = head_patches(model), (model.transformer.architecture.layers, -1)
+    patched, clean, flipped = _flip_labels(model, episodes, heads)
     ablated = mechanism.ablated_logits(model, episodes, heads)
     return {
-        "route_share": shares[: len(ROUTES)],
-        "head_share": shares[len(ROUTES) :].reshape(by_layer),
-        "interaction": np.linalg.norm(joint - summed, axis=1) / np.linalg.norm(joint, axis=1),
+        "head_share": mechanism.share_of_effect(patched, clean, flipped).reshape(by_layer),
         "ablated_accuracy": metrics.correct(ablated, episodes.label).mean(1).reshape(by_layer),
         "clean_accuracy": metrics.correct(clean, episodes.label).mean(),
     }
 
 
+def vote_nudges(model: Classifier, episodes: Episodes) -> Float[np.ndarray, " 3"]:
+    """The logit's mean change when layer 0's strongest head gives label 1 a little more weight: at
+    the query, at all the examples, and at both."""
+    size, head = model.transformer.architecture, abs(mechanism.ov_scores(model)[0]).argmax()
+    vote = (model.label_embedding @ model.transformer.blocks[0].value.weight).reshape(
+        size.heads, -1
+    )
+    pushes = np.zeros((3, size.length, *vote.shape), np.float32)
+    pushes[0, -1, head] = pushes[1, :-1, head] = pushes[2, :, head] = NUDGE * np.asarray(vote)[head]
+    nudged = [in_batches(functools.partial(_pushed, model, push), episodes) for push in pushes]
+    return (nudged - model.logits(episodes)).mean(1)
+
+
+@eqx.filter_jit
+def _pushed(model: Classifier, push: ArrayLike, episodes: Episodes) -> Array:
+    def hook(site: str, value: Array) -> Array:
+        return value + push if site == "0.heads" else value
+
+    return jax.vmap(functools.partial(model, hook=hook))(episodes.xs, episodes.ys, episodes.query)
+
+
 def readings(model: Classifier, task: Task, episodes: Episodes) -> dict[str, Any]:
     """The tests that only look. At each of `stream_sites`, "lens" is the correlation of the logit
-    lens with the oracle, and "probes" has one row of R² for each of `statistics`."""
+    lens with the oracle, and "probes" has one row of R² for each of `statistics`.
+    "centred_lens" is that correlation after layer 0, with the examples' mean lens subtracted."""
     streams, oracle = mechanism.query_streams(model, episodes), theory.oracle_logit(episodes)
+    early = mechanism.logit_lens(model, mechanism.record(model, episodes, ["0.output"])["0.output"])
     return {
+        "centred_lens": np.corrcoef(oracle, early[:, -1] - early[:, :-1].mean(1))[0, 1],
         "lens": np.corrcoef(oracle, mechanism.logit_lens(model, streams))[0, 1:],
         "probes": np.array(
             [mechanism.probe(streams, t) for t in statistics(task, episodes).values()]

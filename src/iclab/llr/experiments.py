@@ -15,13 +15,13 @@ from iclab.llr.tasks import ShiftedMean, Task, Variance
 TASKS: dict[str, Task] = {"shifted-mean": ShiftedMean(), "variance": Variance()}
 # The examples are exchangeable, so training on shuffled pairs is training with no ablation.
 ABLATIONS: dict[str, dict[str, Any]] = {
-    "interleaved": {"interleaved": True},
     "shuffled pairs": {},
     "no positions": {"positions": False},
-    "frozen QK": {"frozen_qk": True},
-    "shuffled labels": {"shuffle_labels": True},
     "label noise 0.1": {"label_noise": 0.1},
     "label noise 0.2": {"label_noise": 0.2},
+    "frozen QK": {"frozen_qk": True},
+    "interleaved": {"interleaved": True},
+    "shuffled labels": {"shuffle_labels": True},
     "label noise 0.4": {"label_noise": 0.4},
 }
 _CURVE_POINTS = 71
@@ -60,7 +60,9 @@ def _measure_task(config: Config, case: Case, trained: training.Trained) -> dict
         "bandwidth": bandwidth,
         **evaluation.scores(logits | {"model": model.logits(test)}, test.label),
         **evaluation.readings(model, task, inspected),
-        **evaluation.interventions(model, inspected),
+        "vote_nudges": evaluation.vote_nudges(model, inspected),
+        **evaluation.routes(model, inspected),
+        **evaluation.head_effects(model, inspected),
     }
     if isinstance(task, ShiftedMean):
         wider = dataclasses.replace(task, shift_std=config["shift_std"])
@@ -110,8 +112,6 @@ PAPER = {
     "hidden": 512,
 }
 _QUICK = PAPER | {"steps": 20, "batch": 8, "width": 8, "heads": 2, "hidden": 8}
-# Half the width, and so twice the learning rate.
-_HALF = PAPER | {"learning_rate": 6e-4, "width": 64, "hidden": 256}
 _SMALL = PAPER | {"steps": 3000, "learning_rate": 2e-3, "width": 64, "hidden": 128}
 _A, _B = (["shifted-mean"], ["variance"])
 _BOTH_TASKS = _config(PAPER, 50_000, 3, task=[*TASKS]) | {"inspected": 4000, "shift_std": 9.0}
@@ -133,7 +133,7 @@ EXPERIMENTS = (
         "Train on the shifted-mean task with a part of the model or data spoiled",
         {
             "quick": _config(_QUICK, 250, 1, task=_A, ablation=["shuffled pairs", "frozen QK"]),
-            "book": _config(_HALF, 50_000, 1, task=_A, ablation=[*ABLATIONS]),
+            "book": _config(PAPER, 50_000, 1, task=_A, ablation=[*ABLATIONS][:5]),
             "paper": _config(PAPER, 50_000, 3, task=_A, ablation=[*ABLATIONS]),
         },
         _job,

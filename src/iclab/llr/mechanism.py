@@ -1,7 +1,6 @@
 """Looking inside a classifier: the logit lens, OV scores, patching, ablation and probes."""
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import equinox as eqx
@@ -34,24 +33,34 @@ def stream_sites(model: Classifier) -> list[str]:
     return ["embedding", *(f"{i}.{stage}" for i in layers for stage in ("attended", "output"))]
 
 
+def record(model: Classifier, episodes: Episodes, sites: Sequence[str]) -> dict[str, np.ndarray]:
+    """The activations at these sites, episodes first. The last layer has only the query's row."""
+    _site_shapes(model, episodes, sites)
+    return in_batches(lambda batch: _pick(_activations(model, batch), sites), episodes)
+
+
 def query_streams(model: Classifier, episodes: Episodes) -> Float[np.ndarray, "sites count width"]:
     """The query's residual stream at each of `stream_sites`."""
-    return in_batches(functools.partial(_query_streams, model), episodes).swapaxes(0, 1)
+
+    def last_rows(batch: Episodes) -> np.ndarray:
+        seen = _activations(model, batch)
+        return np.stack([np.asarray(seen[site])[:, -1] for site in stream_sites(model)], axis=1)
+
+    return in_batches(last_rows, episodes).swapaxes(0, 1)
+
+
+def _pick(seen: dict[str, Array], sites: Iterable[str]) -> dict[str, Array]:
+    return {site: seen[site] for site in sites}
 
 
 @eqx.filter_jit
-def _query_streams(model: Classifier, episodes: Episodes) -> Float[Array, "count sites width"]:
-    seen = _activations(model, episodes)
-    return jnp.stack([seen[site][:, -1] for site in stream_sites(model)], axis=1)
-
-
 def _activations(model: Classifier, episodes: Episodes) -> dict[str, Array]:
     tokens = jax.vmap(model.tokens)(episodes.xs, episodes.ys, episodes.query)
     return jax.vmap(lambda rows: model.transformer.activations(rows, last_only=True))(tokens)
 
 
-def logit_lens(model: Classifier, streams: ArrayLike) -> Float[np.ndarray, "sites count"]:
-    """The logit that the readout would give for each of `query_streams`."""
+def logit_lens(model: Classifier, streams: ArrayLike) -> Float[np.ndarray, "*rows"]:
+    """The logit that the readout would give for each state of the residual stream."""
     return np.asarray(model.transformer.read(jnp.asarray(streams))[..., 0])
 
 
@@ -73,13 +82,12 @@ def patched_logits(
     """The logits when each patch in turn takes its activations from the run on `donors`."""
     if donors.xs.shape != episodes.xs.shape:
         raise InputError(f"donors of shape {donors.xs.shape} don't match {episodes.xs.shape}")
-    run = functools.partial(_patched, model, _masks(model, episodes, patches))
+    masks = _masks(model, episodes, patches)
+
+    def run(batch: Episodes, donor_batch: Episodes) -> Array:
+        return _intervened(model, masks, batch, _pick(_activations(model, donor_batch), masks))
+
     return in_batches(run, episodes, donors).T
-
-
-@eqx.filter_jit
-def _patched(model: Classifier, masks: Masks, episodes: Episodes, donors: Episodes) -> Array:
-    return _intervened(model, masks, episodes, _activations(model, donors))
 
 
 def ablated_logits(
@@ -87,27 +95,27 @@ def ablated_logits(
 ) -> Float[np.ndarray, "patches count"]:
     """The logits when each patch in turn is held at its mean over these episodes."""
     masks = _masks(model, episodes, patches)
-    sums = in_batches(functools.partial(_summed_activations, model, tuple(masks)), episodes)
-    means = {site: value.sum(0, keepdims=True) / len(episodes.xs) for site, value in sums.items()}
-    return in_batches(functools.partial(_intervened, model, masks, donated=means), episodes).T
 
+    def summed(batch: Episodes) -> dict[str, np.ndarray]:
+        seen = _activations(model, batch)
+        return {site: np.asarray(seen[site]).sum(0, keepdims=True) for site in masks}
 
-@eqx.filter_jit
-def _summed_activations(
-    model: Classifier, sites: tuple[str, ...], episodes: Episodes
-) -> dict[str, Array]:
-    seen = _activations(model, episodes)
-    return {site: seen[site].sum(0, keepdims=True) for site in sites}
+    means = {
+        site: sums.sum(0) / len(episodes.xs) for site, sums in in_batches(summed, episodes).items()
+    }
+
+    def run(batch: Episodes) -> Array:
+        held = {site: np.repeat(mean[None], len(batch.xs), 0) for site, mean in means.items()}
+        return _intervened(model, masks, batch, held)
+
+    return in_batches(run, episodes).T
 
 
 @eqx.filter_jit
 def _intervened(
-    model: Classifier, masks: Masks, episodes: Episodes, donated: dict[str, Array]
+    model: Classifier, masks: Masks, episodes: Episodes, donated: Mapping[str, ArrayLike]
 ) -> Float[Array, "count patches"]:
-    count = len(episodes.xs)
-    donated = {s: jnp.broadcast_to(donated[s], (count, *donated[s].shape[1:])) for s in masks}
-
-    def logit(mask: dict[str, Array], episode: Episodes, donor: dict[str, Array]) -> Array:
+    def logit(mask: dict[str, Array], episode: Episodes, donor: Mapping[str, ArrayLike]) -> Array:
         def hook(site: str, value: Array) -> Array:
             return jnp.where(mask[site], donor[site], value) if site in mask else value
 
@@ -116,15 +124,21 @@ def _intervened(
     return jax.lax.map(lambda mask: jax.vmap(logit, (None, 0, 0))(mask, episodes, donated), masks).T
 
 
+def _site_shapes(model: Classifier, episodes: Episodes, sites: Iterable[str]) -> dict[str, Array]:
+    shapes = eqx.filter_eval_shape(_activations, model, jax.device_get(episodes).at(slice(1)))
+    for site in sites:
+        if site not in shapes:
+            raise InputError(f"unknown site {site!r}; there are {', '.join(shapes)}")
+    return shapes
+
+
 def _masks(model: Classifier, episodes: Episodes, patches: Sequence[Patch]) -> Masks:
     """Every patch as arrays of one shape, so that they all share one compilation."""
     if not patches:
         raise InputError("give at least one patch")
-    shapes = eqx.filter_eval_shape(_activations, model, jax.device_get(episodes).at(slice(1)))
+    shapes = _site_shapes(model, episodes, [patch.site for patch in patches])
     masks: Masks = {}
     for index, (site, rows, heads) in enumerate(patches):
-        if site not in shapes:
-            raise InputError(f"unknown site {site!r}; there are {', '.join(shapes)}")
         if rows not in ("query", "examples"):
             raise InputError(f"rows must be 'query' or 'examples', but got {rows!r}")
         if rows == "examples" and shapes[site].shape[1] == 1:

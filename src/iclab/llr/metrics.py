@@ -25,6 +25,14 @@ def _checked(logits: ArrayLike, labels: ArrayLike) -> tuple[PerEpisode, Bool[np.
     return scores, truth.astype(bool)
 
 
+def _one_rule(
+    logits: ArrayLike, labels: ArrayLike
+) -> tuple[PerEpisode, Bool[np.ndarray, " count"]]:
+    if np.ndim(logits) != 1:
+        raise InputError(f"give one rule's logits, not an array of shape {np.shape(logits)}")
+    return _checked(logits, labels)
+
+
 def correct(logits: ArrayLike, labels: ArrayLike) -> PerEpisode:
     """1 where the logit's sign is right and 0 where it is wrong. A logit of zero scores a half.
 
@@ -59,7 +67,7 @@ def roc(logits: ArrayLike, labels: ArrayLike) -> Roc:
     >>> roc([1.0, 2.0, 3.0, 4.0], [0, 1, 0, 1]).area
     0.75
     """
-    scores, truth = _checked(logits, labels)
+    scores, truth = _one_rule(logits, labels)
     if truth.all() or not truth.any():
         raise InputError("an ROC curve needs episodes of both classes")
     values, ranks = np.unique(-scores, return_inverse=True)
@@ -73,7 +81,7 @@ def calibration(
     logits: ArrayLike, labels: ArrayLike, bins: int = 10
 ) -> tuple[Float[np.ndarray, " bins"], Estimate]:
     """The mean forecast of label 1 and its observed frequency, in equally full bins of forecast."""
-    scores, truth = _checked(logits, labels)
+    scores, truth = _one_rule(logits, labels)
     groups = np.array_split(np.argsort(scores), checks.count("bins", bins, least=1))
     frequencies = Estimate(*np.transpose([Estimate.of(truth[group]) for group in groups]))
     return np.array([special.expit(scores[group]).mean() for group in groups]), frequencies

@@ -1,6 +1,8 @@
 """The paper's classifier: how an episode becomes tokens, and the transformer that reads them."""
 
 import functools
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -12,6 +14,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from iclab.core import checks, layers
 from iclab.core.errors import InputError
 from iclab.core.transformer import Architecture, Hook, Transformer
+from iclab.llr.context import Context
 from iclab.llr.tasks import Episodes
 
 _BATCH = 250
@@ -72,6 +75,9 @@ class Classifier(eqx.Module):
             raise InputError(
                 f"this model reads at most {self.examples} examples, not {len(labels)}"
             )
+        if len(labels) < self.examples and self.transformer.architecture.positions:
+            message = f"with under {self.examples} examples the query takes an example's position"
+            warnings.warn(message, stacklevel=2)
         inputs = jnp.pad(points, ((0, 0), (0, self.dim + 3)))
         marks = jnp.stack([labels, jnp.ones_like(labels)], axis=1).astype(float)
         marks = jnp.pad(marks, ((0, 0), (self.dim, self.dim + 1)))
@@ -103,10 +109,15 @@ def _logits(model: Classifier, temperature: Array, episodes: Episodes) -> Array:
     return jax.vmap(model, (0, 0, 0, None))(episodes.xs, episodes.ys, episodes.query, temperature)
 
 
-def in_batches(function: Any, *trees: Any) -> Any:
-    """Apply `function` to a few rows of `trees` at a time, and join its outputs as NumPy arrays."""
-    trees = jax.tree.map(np.asarray, trees)
-    starts = range(0, len(jax.tree.leaves(trees)[0]), _BATCH)
-    batches = (jax.tree.map(lambda rows, at=at: rows[at : at + _BATCH], trees) for at in starts)
-    outputs = [jax.device_get(function(*batch)) for batch in batches]
+def in_batches(function: Callable[..., Any], *sets: Episodes) -> Any:
+    """Apply `function` to a few episodes of each set at a time, and join its outputs in NumPy."""
+    sets, outputs = jax.device_get(sets), []
+    if len(shape := np.shape(sets[0].xs)) != 3 or not shape[0]:
+        raise InputError(f"xs must have the shape (episodes, examples, dim), but has {shape}")
+    for first in range(0, shape[0], _BATCH):
+        batches = [episodes.at(slice(first, first + _BATCH)) for episodes in sets]
+        # Compiled code can't check values.
+        for batch in batches:
+            Context.checked(batch.xs, batch.ys, batch.query)
+        outputs.append(jax.device_get(function(*batches)))
     return jax.tree.map(lambda *parts: np.concatenate(parts), *outputs)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -98,6 +99,8 @@ def load(source: str | Path) -> Classifier:
         recipe, task = Recipe(**settings["recipe"]), settings["task"]
     except (KeyError, TypeError):
         raise InputError(f"{source} does not hold a classifier of iclab.llr") from None
+    if (step := stored.arrays["step"]) < recipe.steps:
+        warnings.warn(f"{source} is unfinished: step {step} of {recipe.steps}", stacklevel=2)
     like = eqx.filter_eval_shape(
         recipe.classifier, jax.random.key(0), task["dim"], task["examples"]
     )

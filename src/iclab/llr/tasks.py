@@ -31,10 +31,15 @@ class Episodes(NamedTuple):
         """One episode, or a slice of them."""
         return Episodes(*(field[index] for field in self))
 
+    def moved(self, by: Float[Array, "*batch dim"]) -> "Episodes":
+        """The same episodes, with all the points and means of each moved by one vector."""
+        xs, means = (rows + by[..., None, :] for rows in (self.xs, self.means))
+        return self._replace(xs=xs, query=self.query + by, means=means)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Task(abc.ABC):
-    """A law of episodes. A task of your own needs only `classes`."""
+    """A law of episodes. A task of your own is a frozen dataclass that defines `classes`."""
 
     dim: int = 16
     examples: int = 32
@@ -51,6 +56,9 @@ class Task(abc.ABC):
 
     def sample(self, key: PRNGKeyArray, count: int, prior: ArrayLike = 0.5) -> Episodes:
         """Independent episodes. `prior` is the chance of label 1: a number, or one per episode."""
+        # Compiled samplers are told apart by their tasks' fields, so no other setting may hide.
+        if hidden := vars(self).keys() - {field.name for field in dataclasses.fields(self)}:
+            raise InputError(f"a task's settings must be dataclass fields, unlike {min(hidden)!r}")
         count = checks.count("count", count, least=1)
         chance = checks.finite_array("prior", prior)
         if chance.shape not in ((), (count,)):
