@@ -50,10 +50,10 @@ def reproduce(
     from iclab.core import claims, experiments, results
 
     if name is None:
-        print(f"{'experiment':<19}{'book scale':>10}  what it does")
+        print(f"{'experiment':<21}{'book scale':>10}  what it does")
         for experiment in catalog.EXPERIMENTS.values():
             took = _duration(results.load(experiment.name).wall_seconds)
-            print(f"{experiment.name:<19}{took:>10}  {experiment.summary}")
+            print(f"{experiment.name:<21}{took:>10}  {experiment.summary}")
         return
     if name not in catalog.EXPERIMENTS:
         raise InputError(f"unknown experiment {name!r}; there are {', '.join(catalog.EXPERIMENTS)}")

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -58,6 +58,17 @@ class Estimate(NamedTuple):
         if (fixed := re.fullmatch(r"(.*)\.(\d+)f", spec)) and 0 < stderr < math.inf:
             spec = f"{fixed[1]}.{max(int(fixed[2]), math.ceil(-math.log10(2 * stderr)))}f"
         return f"{mean:{spec}} ± {format(stderr, spec).lstrip('+ ')}"
+
+
+def of_batches(batches: Iterable[np.ndarray]) -> Estimate:
+    """`Estimate.of` all the rows of these arrays, holding one array at a time."""
+    seen, mean, squares = 0, np.zeros(()), np.zeros(())
+    for batch in batches:
+        values = np.asarray(batch, dtype=np.float64)
+        share, step = len(values) / (seen + len(values)), values.mean(0) - mean
+        squares = squares + len(values) * values.var(0) + seen * share * step**2
+        seen, mean = seen + len(values), mean + share * step
+    return Estimate(mean, np.sqrt(squares / (checks.count("samples", seen, 2) * (seen - 1))))
 
 
 def monte_carlo(

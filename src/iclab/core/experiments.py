@@ -76,6 +76,11 @@ def model_path(result_path: Path, case: Case) -> Path:
     return result_path.with_suffix(".models") / f"{name.replace(' ', '-')}.safetensors"
 
 
+def shipped_model(experiment: str, **case: Any) -> Path:
+    """Where the package keeps the book's model for seed 0 of a case."""
+    return model_path(results.SHIPPED / results.file_name(experiment, "book"), case | {"seed": 0})
+
+
 def run(experiment: Experiment | TrainingExperiment, scale: str, folder: Path) -> results.Result:
     """Run an experiment and store its result in `folder`, resuming from a checkpoint there."""
     path = folder / results.file_name(experiment.name, scale)

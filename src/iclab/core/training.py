@@ -8,6 +8,7 @@ import json
 import os
 import threading
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence, Sized
 from concurrent import futures
 from pathlib import Path
@@ -131,6 +132,17 @@ def estimate_seconds(jobs: Sequence[Job], checkpoints: Checkpoints = None) -> fl
         # The first step compiles, and is not timed.
         list(pool.map(_Run.advance, runs))
         return sum(pool.map(seconds_left, runs)) / _threads(runs)
+
+
+def read_checkpoint(source: str | Path, named: Mapping[str, Path]) -> weights.Stored:
+    """The checkpoint at a path, or under one of these names. It warns if training is unfinished."""
+    path = named.get(source, source) if isinstance(source, str) else source
+    if not Path(path).is_file():
+        raise InputError(f"{str(source)!r} is neither a file, nor one of {', '.join(named)}")
+    stored = weights.read(path)
+    if (step := stored.arrays.get("step", 0)) < (steps := len(stored.arrays.get("losses", ()))):
+        warnings.warn(f"{path} is unfinished: step {step} of {steps}", stacklevel=3)
+    return stored
 
 
 def _threads(jobs: Sized) -> int:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from iclab.core import checks, experiments, results, training, weights
+from iclab.core import checks, experiments, training
 from iclab.core.errors import InputError
 from iclab.llr.models import Classifier
 from iclab.llr.tasks import Episodes, Task, unit_uniform
@@ -87,20 +86,14 @@ def load(source: str | Path) -> Classifier:
 
     The book's two are seed 0 of the experiment ``llr-tasks``.
     """
-    shipped = results.SHIPPED / results.file_name("llr-tasks", "book")
     names = ("shifted-mean", "variance")
-    if source in names:
-        source = experiments.model_path(shipped, {"task": source, "seed": 0})
-    if not Path(source).is_file():
-        raise InputError(f"{str(source)!r} is neither a file, nor one of {', '.join(names)}")
-    stored = weights.read(source)
+    shipped = {name: experiments.shipped_model("llr-tasks", task=name) for name in names}
+    stored = training.read_checkpoint(source, shipped)
     try:
         settings = stored.notes["settings"]
         recipe, task = Recipe(**settings["recipe"]), settings["task"]
     except (KeyError, TypeError):
         raise InputError(f"{source} does not hold a classifier of iclab.llr") from None
-    if (step := stored.arrays["step"]) < recipe.steps:
-        warnings.warn(f"{source} is unfinished: step {step} of {recipe.steps}", stacklevel=2)
     like = eqx.filter_eval_shape(
         recipe.classifier, jax.random.key(0), task["dim"], task["examples"]
     )

@@ -1,0 +1,70 @@
+"""Classical predictors in the form that `decompose` takes. They run in float64 on the host."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import ArrayLike, Float
+
+from iclab.bayes.families import Features
+from iclab.bayes.risk import Predictor
+from iclab.bayes.tasks import check_prompts
+from iclab.core import checks
+from iclab.core.errors import InputError
+
+
+def least_squares(features: Features) -> Predictor:
+    """The least-squares fit on these features; the shortest one, if there are many."""
+    return _linear(features, lambda gram, moment: np.linalg.pinv(gram, 1e-13, True) @ moment)
+
+
+def ridge(features: Features, penalty: ArrayLike) -> Predictor:
+    """The fit that minimises Σ (y − w · features(x))² + Σ penalty w².
+
+    `penalty` is one number, or one for each feature.
+    """
+    penalties = np.asarray(checks.positive_array("penalty", penalty), np.float64)
+
+    def solve(gram: np.ndarray, moment: np.ndarray) -> np.ndarray:
+        size = gram.shape[-1]
+        if penalties.shape not in ((), (size,)):
+            raise InputError(f"there are {size} features, but penalty has shape {penalties.shape}")
+        return np.linalg.solve(gram + penalties * np.eye(size), moment)
+
+    return _linear(features, solve)
+
+
+def each_prefix(rule: Callable[[np.ndarray, np.ndarray, np.ndarray], Any]) -> Predictor:
+    """A predictor from ``rule(xs, ys, query)``, which fits one data set and returns one number.
+
+    It calls the rule for every prompt and length. That is slow, but the rule can be any code,
+    and can't look ahead.
+    """
+
+    def predict(xs: np.ndarray, ys: np.ndarray) -> Float[np.ndarray, "batch length"]:
+        predicted = np.empty(ys.shape)
+        for prompt, last in np.ndindex(ys.shape):
+            seen = prompt, slice(last + 1)
+            predicted[prompt, last] = np.asarray(
+                rule(xs[seen].copy(), ys[seen].copy(), xs[prompt, last + 1].copy())
+            ).item()
+        return predicted
+
+    return predict
+
+
+def _linear(features: Features, solve: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Predictor:
+    evaluate = jax.jit(jax.vmap(lambda x: jnp.asarray(features(x))))
+
+    def predict(xs: ArrayLike, ys: ArrayLike) -> Float[np.ndarray, "*batch length"]:
+        xs, ys = check_prompts(xs, ys)
+        rows = np.asarray(evaluate(xs.reshape(-1, xs.shape[-1])), np.float64)
+        rows = rows.reshape(*xs.shape[:-1], -1, 1)
+        seen = rows[..., :-1, :, :]
+        gram = np.cumsum(seen * seen.mT, axis=-3)
+        moment = np.cumsum(seen * np.asarray(ys)[..., None, None], axis=-3)
+        return (solve(gram, moment) * rows[..., 1:, :, :]).sum(axis=(-2, -1))
+
+    return predict

@@ -1,0 +1,117 @@
+"""The book's yardstick: any predictor's risk, Bayes gap and posterior variance."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
+
+from iclab.bayes.tasks import Mixture, Prompts
+from iclab.core import checks
+from iclab.core.errors import InputError
+from iclab.core.estimates import Estimate, of_batches
+
+Predictor = Callable[[Any, Any], ArrayLike]
+_EXAMPLES_PER_BATCH = 32_000
+
+
+class Terms(NamedTuple):
+    """The three terms, and risk − gap − variance, whose standard error is paired."""
+
+    risk: Estimate
+    gap: Estimate
+    variance: Estimate
+    residual: Estimate
+
+
+class Decomposition(NamedTuple):
+    """Each term at each context length in `lengths`, and their `average` over those lengths."""
+
+    lengths: Int[np.ndarray, " lengths"]
+    risk: Estimate
+    gap: Estimate
+    variance: Estimate
+    residual: Estimate
+    average: Terms
+
+
+def decompose(
+    key: PRNGKeyArray,
+    mixture: Mixture,
+    predictor: Predictor,
+    length: int,
+    prompts: int,
+    shortest: int = 1,
+    believed: Mixture | None = None,
+) -> Decomposition:
+    """Measure risk = Bayes gap + posterior variance, for k = `shortest`, …, `length` examples.
+
+    ``predictor(xs, ys)`` is any function of NumPy arrays of shapes (batch, length + 1, dim) and
+    (batch, length). It returns a column for each k, from 1 or from `shortest`, that predicts
+    f(xs[:, k]) from the first k examples.
+
+    No term is found from the others. The risk uses the true f and no posterior, the gap uses the
+    posterior mean, and the variance has its own formula. So `residual` is a real check: it is
+    not zero if the predictor looks ahead, or if the posterior is that of a wrong mixture,
+    `believed`. Calls with one key see the same prompts, and memory doesn't grow with `prompts`.
+    """
+    length = checks.count("length", length, least=checks.count("shortest", shortest, least=1))
+    lengths = np.arange(int(shortest), length + 1)
+
+    def terms(batch: Prompts) -> Float[np.ndarray, "batch 4 lengths+1"]:
+        posterior = (mixture if believed is None else believed).posterior(*batch.shown)
+        truth, mean, variance = (
+            np.asarray(part, np.float64)[:, -len(lengths) :]
+            for part in (batch.values, posterior.mean, posterior.variance)
+        )
+        predicted = _predictions(predictor, batch, lengths)
+        risk, gap = (predicted - truth) ** 2, (predicted - mean) ** 2
+        by_length = np.stack([risk, gap, variance, risk - gap - variance], axis=1)
+        return np.concatenate([by_length, by_length.mean(axis=2, keepdims=True)], axis=2)
+
+    found = average(key, mixture, terms, length, prompts)
+    risk, gap, variance, residual = (found.at((term, slice(-1))) for term in range(4))
+    overall = Terms(*(found.at((term, -1)) for term in range(4)))
+    return Decomposition(lengths, risk, gap, variance, residual, overall)
+
+
+def average(
+    key: PRNGKeyArray,
+    mixture: Mixture,
+    statistic: Callable[[Prompts], ArrayLike],
+    length: int,
+    prompts: int,
+) -> Estimate:
+    """The mean of `statistic` over the prompts of ``mixture.sample``, taken a batch at a time."""
+    length, prompts = checks.count("length", length, 1), checks.count("prompts", prompts, 2)
+    size = math.ceil(prompts / math.ceil(prompts * length / _EXAMPLES_PER_BATCH))
+
+    def batches() -> Iterator[np.ndarray]:
+        for first in range(0, prompts, size):
+            # The last batch is full too, and then cut, so that one shape is compiled.
+            batch = jax.device_get(mixture.numbered(key, length, first + jnp.arange(size)))
+            yield np.asarray(statistic(batch))[: prompts - first]
+
+    return of_batches(batches())
+
+
+def _predictions(
+    predictor: Predictor, batch: Prompts, lengths: np.ndarray
+) -> Float[np.ndarray, "batch lengths"]:
+    predicted = np.asarray(predictor(*(np.array(part) for part in batch.shown)), np.float64)
+    shapes = sorted({(len(batch.xs), int(lengths[-1])), (len(batch.xs), len(lengths))})
+    if predicted.shape not in shapes:
+        raise InputError(
+            f"the predictor must return shape {' or '.join(map(str, shapes))}, a row for each "
+            f"prompt and a column for each context length, but returned {predicted.shape}"
+        )
+    predicted = predicted[:, -len(lengths) :]
+    if len(bad := lengths[~np.isfinite(predicted).all(axis=0)]):
+        raise InputError(
+            f"the predictor returned NaN or infinity at context lengths {bad.tolist()}. "
+            "If it needs more examples, raise `shortest`."
+        )
+    return predicted

@@ -1,0 +1,112 @@
+import jax
+import numpy as np
+import pytest
+
+from iclab import bayes
+from iclab.core.errors import InputError
+from iclab.core.estimates import Estimate
+
+KEY = jax.random.key(0)
+CURVES = bayes.curves()
+
+
+def zero(xs, ys):
+    return np.zeros_like(ys)
+
+
+def split(predictor, **options):
+    return bayes.decompose(KEY, CURVES, predictor, 8, 12_000, **options)
+
+
+def test_each_term_has_its_closed_form_for_the_sample_mean_of_a_constant():
+    constants, k = bayes.Mixture([bayes.polynomial(0)], 2.0), np.arange(1, 9)
+    found = bayes.decompose(KEY, constants, lambda _, ys: ys.cumsum(axis=1) / k, 8, 12_000)
+    assert found.risk.agrees_with(4 / k)
+    assert found.gap.agrees_with(4 / k - 4 / (4 + k))
+    np.testing.assert_allclose(found.variance.mean, 4 / (4 + k), rtol=1e-5)
+    assert found.average.risk.agrees_with(np.mean(4 / k))
+
+
+def test_batches_add_up_to_the_plain_estimate_over_the_same_prompts():
+    prompts = jax.device_get(CURVES.sample(KEY, 8, 8003))
+    found = bayes.decompose(KEY, CURVES, zero, 8, 8003, shortest=3)
+    squares = prompts.values[:, 3:] ** 2
+    assert found.lengths.tolist() == [3, 4, 5, 6, 7, 8]
+    np.testing.assert_allclose(found.risk, Estimate.of(squares), rtol=1e-5)
+    np.testing.assert_allclose(found.average.risk, Estimate.of(squares.mean(axis=1)), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("predictor", "shortest"),
+    [
+        (zero, 1),
+        (CURVES.predict, 1),
+        (bayes.classical_predictors()["ridge"], 1),
+        (bayes.classical_predictors()["least squares"], 6),
+        (lambda _, ys: ys[:, -1:], 8),
+    ],
+)
+def test_the_identity_holds_for_any_predictor(predictor, shortest):
+    found = split(predictor, shortest=shortest)
+    assert found.residual.agrees_with(0)
+    assert found.average.residual.agrees_with(0)
+
+
+@pytest.mark.parametrize(
+    "believed",
+    [
+        bayes.curves(noise_std=0.4),
+        CURVES.replace(weights=[1, 1, 20]),
+        CURVES.replace(families=CURVES.families[:2], weights=None),
+    ],
+)
+def test_the_identity_fails_with_a_wrong_posterior(believed):
+    found = split(bayes.classical_predictors()["ridge"], believed=believed)
+    assert not found.average.residual.agrees_with(0)
+
+
+def test_the_identity_fails_for_a_predictor_that_looks_ahead():
+    assert split(lambda _, ys: np.roll(ys, -1, axis=1)).average.residual.z_score(0) < -4
+
+
+def test_a_predictor_that_overwrites_its_arguments_spoils_nothing():
+    def careless(xs, ys):
+        xs[:], ys[:] = 0, 0
+        return ys
+
+    np.testing.assert_array_equal(split(careless).gap, split(zero).gap)
+
+
+@pytest.mark.parametrize("penalty", [0, 0.3, [0.1, 1.0, 5.0]])
+def test_the_linear_predictors_agree_with_one_fit_at_a_time(penalty):
+    def literal(xs, ys, query):
+        design = np.vstack([np.vander(xs[:, 0], 3, True), np.sqrt(penalty) * np.eye(3)])
+        return np.vander(query, 3, True) @ np.linalg.lstsq(design, np.append(ys, [0, 0, 0]))[0]
+
+    features = bayes.polynomial(2).features
+    predictor = bayes.ridge(features, penalty) if penalty else bayes.least_squares(features)
+    shown = jax.device_get(CURVES.sample(KEY, 6, 10).shown)
+    expected = bayes.each_prefix(literal)(*shown)
+    np.testing.assert_allclose(predictor(*shown), expected, rtol=2e-3, atol=1e-4)
+
+
+def test_no_multiple_of_the_ridge_penalty_does_better():
+    gaps = [
+        split(bayes.classical_predictors(s)["ridge"]).average.gap.mean for s in (0.2, 0.3, 0.45)
+    ]
+    assert np.argmin(gaps) == 1
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: split(lambda _, ys: ys[:, 0]), r"must return shape \(4000, 8\)"),
+        (lambda: split(lambda _, ys: ys * [np.nan, *[1] * 7]), r"context lengths \[1\]"),
+        (lambda: split(zero, shortest=9), "length must be a whole number, at least 9"),
+        (lambda: bayes.decompose(KEY, CURVES, zero, 8, 1), "prompts"),
+        (lambda: split(bayes.ridge(lambda x: x, [1, 2])), "1 features, but penalty"),
+    ],
+)
+def test_bad_input_names_its_cause(call, message):
+    with pytest.raises(InputError, match=message):
+        call()
