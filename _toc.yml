@@ -9,6 +9,12 @@ parts:
       - file: book/approximate-softmax
       - file: book/optimal-temperature
       - file: book/exact-error
+  - caption: Part III. Likelihood-ratio tests
+    numbered: 1
+    chapters:
+      - file: book/likelihood-ratio
+      - file: book/neural-statistician
+      - file: book/inside-the-model
   - caption: Part V. Language models
     numbered: 1
     chapters:

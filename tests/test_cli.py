@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 
 import matplotlib
@@ -34,7 +35,7 @@ def test_claims_lists_all_38(iclab):
     assert (code, len(rows)) == (0, 38)
     for row in rows:
         assert {"id", "claim", "paper", "ours", "scale", "verdict", "chapter"} <= set(row)
-        tested = row["id"] in {f"T{number}" for number in range(1, 11)}
+        tested = row["id"][0] in "TL" and row["id"] != "T11"
         assert (row["verdict"] != "pending") == bool(row["ours"] and row["rule"]) == tested
     assert "C5   PENDING" in iclab("claims")[1]
 
@@ -57,6 +58,20 @@ def test_every_experiment_runs_quickly_and_matches_the_shipped_result(iclab, nam
     configs = json.loads(json.dumps(catalog.EXPERIMENTS[name].configs))
     assert shipped.config == configs["book"]
     assert configs["paper"].keys() == configs["book"].keys()
+
+
+@pytest.mark.parametrize(
+    ("name", "scale", "expected"),
+    [
+        ("llr-priors", "quick", r"Training will take about \d+ s on this machine"),
+        ("temperature-shifts", "paper", r"At book scale this took \d+ min on 2 CPU cores"),
+    ],
+)
+def test_an_estimate_gives_a_time_and_runs_nothing(iclab, tmp_path, name, scale, expected):
+    code, out, _ = iclab("reproduce", name, "--scale", scale, "--estimate")
+    assert code == 0
+    assert re.match(expected, out)
+    assert not (tmp_path / "results").exists()
 
 
 def test_sweep_shows_progress_a_table_and_a_plot_and_overwrites_nothing(iclab, tmp_path):
@@ -94,6 +109,7 @@ def test_each_sweep_option_reaches_the_result(iclab):
     [
         (("reproduce", "nothing"), "unknown experiment 'nothing'; there are softmax-expansion"),
         (("reproduce", "moment-ratio", "--scale", "huge"), "unknown scale 'huge'"),
+        (("reproduce", "moment-ratio", "--scale", "huge", "--estimate"), "unknown scale 'huge'"),
         (("reproduce", "moment-ratio", "--out", "examples.csv"), "examples.csv"),
         (("sweep", *FILES, "--temperatures", "1,0"), "temperature must be positive"),
         (("sweep", *FILES, "--temperatures", "hot"), "--temperatures takes numbers"),

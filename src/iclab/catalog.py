@@ -2,14 +2,20 @@
 
 from iclab.core import claims
 from iclab.llm import experiments as llm_experiments
+from iclab.llr import claims as llr_claims
+from iclab.llr import experiments as llr_experiments
 from iclab.temperature import claims as temperature_claims
 from iclab.temperature import experiments as temperature_experiments
 
 EXPERIMENTS = {
     experiment.name: experiment
-    for experiment in (*temperature_experiments.EXPERIMENTS, *llm_experiments.EXPERIMENTS)
+    for experiment in (
+        *temperature_experiments.EXPERIMENTS,
+        *llr_experiments.EXPERIMENTS,
+        *llm_experiments.EXPERIMENTS,
+    )
 }
-RULES = temperature_claims.RULES
+RULES = (*temperature_claims.RULES, *llr_claims.RULES)
 
 
 def ledger() -> list[claims.Row]:

@@ -17,11 +17,11 @@ TASKS: dict[str, Task] = {"shifted-mean": ShiftedMean(), "variance": Variance()}
 ABLATIONS: dict[str, dict[str, Any]] = {
     "shuffled pairs": {},
     "no positions": {"positions": False},
+    "interleaved": {"interleaved": True},
+    "frozen QK": {"frozen_qk": True},
+    "shuffled labels": {"shuffle_labels": True},
     "label noise 0.1": {"label_noise": 0.1},
     "label noise 0.2": {"label_noise": 0.2},
-    "frozen QK": {"frozen_qk": True},
-    "interleaved": {"interleaved": True},
-    "shuffled labels": {"shuffle_labels": True},
     "label noise 0.4": {"label_noise": 0.4},
 }
 _CURVE_POINTS = 71
@@ -133,7 +133,7 @@ EXPERIMENTS = (
         "Train on the shifted-mean task with a part of the model or data spoiled",
         {
             "quick": _config(_QUICK, 250, 1, task=_A, ablation=["shuffled pairs", "frozen QK"]),
-            "book": _config(PAPER, 50_000, 1, task=_A, ablation=[*ABLATIONS][:5]),
+            "book": _config(PAPER, 50_000, 1, task=_A, ablation=[*ABLATIONS]),
             "paper": _config(PAPER, 50_000, 3, task=_A, ablation=[*ABLATIONS]),
         },
         _job,

@@ -92,7 +92,7 @@ def variance_bayes_logit(
 ) -> Logits:
     """The posterior log-odds that the query has label 1 in task B, with σ₀ and σ₁ integrated out.
 
-    A class of n points with energy R = Σ |x|² has the evidence ∫ σ^(−nd) exp(−R/(2σ²)) dσ. The
+    A class of n points with energy R = Σ ‖x‖² has the evidence ∫ σ^(−nd) exp(−R/(2σ²)) dσ. The
     query's density in that class is the evidence with the query added, over the evidence without.
     """
     ends = np.log(std_range(low, high))
