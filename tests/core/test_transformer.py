@@ -33,6 +33,8 @@ def test_every_variant_and_its_shortcut_equal_the_literal_computation(options):
     expected = forward(model, TOKENS, TAUS)
     np.testing.assert_allclose(whole, expected, atol=2e-5)
     np.testing.assert_allclose(last, expected[-1:], atol=2e-5)
+    alternate = jax.jit(lambda m: m(TOKENS, TAUS, every=2))(model)
+    np.testing.assert_allclose(alternate, expected[::2], atol=2e-5)
 
 
 @pytest.mark.parametrize("tau", [1.7, [0.5, 2.0]])

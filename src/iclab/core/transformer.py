@@ -105,8 +105,11 @@ class Transformer(eqx.Module):
         temperature: ArrayLike = 1.0,
         hook: Hook = lambda _, value: value,
         last_only: bool = False,
+        every: int = 1,
     ) -> Float[Array, "tokens outputs"]:
-        """The output at each token. With `last_only`, the last layer computes only the last row.
+        """The output at each token, at every `every`-th from the first, or at the last only.
+
+        The last layer computes only the rows that are asked for.
 
         `temperature` divides the attention scores: a scalar, (layers,) or (layers, heads).
         ``hook(site, value)`` returns what to use in place of `value`. The sites are "embedding"
@@ -120,6 +123,7 @@ class Transformer(eqx.Module):
                 f"tokens must be 1 to {size.length} rows of {size.inputs} numbers, "
                 f"but have shape {tokens.shape}"
             )
+        every = checks.count("every", every, least=1)
         scales = 1 / (self._temperatures(temperature) * math.sqrt(size.width // size.heads))
         embedded = self._embed(tokens, self.embedding, self.positions)
         stream = _visit(hook, "embedding", embedded)
@@ -134,7 +138,9 @@ class Transformer(eqx.Module):
                 stream, heads = stream[-1:], self._attend_last(block, source, scales[layer], visit)
             else:
                 narrow = tokens if source is embedded and size.inputs < size.width else None
-                heads = self._attend(block, source, narrow, scales[layer], visit)
+                step = every if layer == size.layers - 1 else 1
+                heads = self._attend(block, source, narrow, scales[layer], visit, step)
+                stream = stream[::step]
             stream += block.output(visit("heads", heads).reshape(stream.shape))
             stream = visit("attended", stream if size.pre_norm else block.attention_norm(stream))
 
@@ -174,22 +180,28 @@ class Transformer(eqx.Module):
         )
 
     def _attend(
-        self, block: Block, source: Stream, narrow: Tokens | None, scales: Array, visit: Hook
+        self,
+        block: Block,
+        source: Stream,
+        narrow: Tokens | None,
+        scales: Array,
+        visit: Hook,
+        every: int,
     ) -> Float[Array, "tokens heads head_width"]:
-        def project(weight: Array, bias: Array | None = None) -> Array:
+        def project(weight: Array, bias: Array | None = None, step: int = 1) -> Array:
             if narrow is None:
-                rows = source @ weight
+                rows = source[::step] @ weight
             else:
                 # The source is linear in these few inputs, so the two maps are cheaper composed.
                 positions = None if self.positions is None else self.positions @ weight
-                rows = self._embed(narrow, self.embedding @ weight, positions)
+                rows = self._embed(narrow, self.embedding @ weight, positions)[::step]
             rows = rows if bias is None else rows + bias[None]
-            return rows.reshape(len(source), len(scales), -1)
+            return rows.reshape(len(rows), len(scales), -1)
 
-        queries, keys = project(block.query.weight, block.query.bias), project(block.key)
+        queries, keys = project(block.query.weight, block.query.bias, every), project(block.key)
         scores = jnp.einsum("qhd,khd->hqk", queries, keys) * scales[:, None, None]
         if self.architecture.causal:
-            scores = jnp.where(jnp.tri(len(source), dtype=bool)[None], scores, -jnp.inf)
+            scores = jnp.where(jnp.tri(len(source), dtype=bool)[None, ::every], scores, -jnp.inf)
         pattern = visit("pattern", jax.nn.softmax(scores).swapaxes(0, 1))
         return jnp.einsum("qhk,khd->qhd", pattern, project(block.value.weight, block.value.bias))
 

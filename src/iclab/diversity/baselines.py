@@ -1,0 +1,156 @@
+"""Estimates of a linear task w from examples, for the model to be compared with.
+
+Each takes one prompt or many along leading axes, uses all the examples that it is given, and runs
+in float64 on the host.
+"""
+
+import warnings
+
+import numpy as np
+from jaxtyping import ArrayLike, Float, PRNGKeyArray
+from scipy import special
+
+from iclab.core import checks
+from iclab.core.errors import InputError
+from iclab.diversity import sphere
+from iclab.diversity.tasks import check_examples
+
+Tasks = Float[np.ndarray, "*batch dim"]
+TRUSTED_SAMPLES = 100
+_STARTS, _CANDIDATES, _MOST_ITERATIONS = 16, 2000, 20_000
+
+
+class FewSamplesWarning(UserWarning):
+    """Too few of the prior's samples fit the examples for their weighted mean to be trusted."""
+
+
+def least_squares(xs: ArrayLike, ys: ArrayLike) -> Tasks:
+    """The least-squares fit; the shortest one, if there are many."""
+    xs, ys = _examples(xs, ys)
+    return (np.linalg.pinv(xs) @ ys[..., None])[..., 0]
+
+
+def ridge(xs: ArrayLike, ys: ArrayLike, penalty: float) -> Tasks:
+    """The minimiser of ‖y − Xw‖² + penalty ‖w‖². For unit tasks the natural penalty is dσ²."""
+    xs, ys = _examples(xs, ys)
+    damping = float(checks.positive_array("penalty", penalty)) * np.eye(xs.shape[-1])
+    return np.linalg.solve(xs.mT @ xs + damping, xs.mT @ ys[..., None])[..., 0]
+
+
+def nearest_in_cap(w: ArrayLike, half_angle_deg: float) -> Tasks:
+    """The point of the cap that is nearest to each w. For the antipode, one point of the rim."""
+    sphere.check_band(0, half_angle_deg)
+    checks.finite_array("w", w)
+    if (w := np.asarray(w, np.float64)).ndim < 1 or w.shape[-1] < 2:
+        raise InputError(f"w must have at least 2 coordinates, but has shape {w.shape}")
+    return _project(w, np.radians(half_angle_deg))
+
+
+def pool_posterior_mean(xs: ArrayLike, ys: ArrayLike, pool: ArrayLike, noise_std: float) -> Tasks:
+    """The Bayes estimate for a prior that is uniform on the rows of `pool`.
+
+    With no noise it is the limit of small noise: the mean of the tasks that fit best.
+    """
+    xs, ys = _examples(xs, ys)
+    tasks = np.asarray(checks.finite_array("pool", pool), np.float64)
+    if tasks.shape[1:] != xs.shape[-1:] or not len(tasks):
+        raise InputError(f"pool must have shape (tasks, {xs.shape[-1]}), but has {tasks.shape}")
+    noise = float(checks.non_negative_scalar("noise_std", noise_std))
+    means = np.empty((*ys.shape[:-1], xs.shape[-1]))
+    for at in np.ndindex(ys.shape[:-1]):
+        means[at] = _weights(xs[at], ys[at], tasks, noise) @ tasks
+    return means
+
+
+def posterior_mean(
+    key: PRNGKeyArray,
+    xs: ArrayLike,
+    ys: ArrayLike,
+    half_angle_deg: float,
+    noise_std: float,
+    samples: int = 100_000,
+) -> Tasks:
+    """The Bayes estimate of w for a prior that is uniform on a cap.
+
+    With noise, it weights `samples` draws from the prior by their likelihood. If they are worth
+    fewer than 100 equally weighted ones, it gives a `FewSamplesWarning`.
+
+    With no noise it is the limit of small noise. That is the mean, in closed form, of the cap's
+    tasks that fit the examples exactly. If there are none, it is the cap's best-fitting task, found
+    by projected gradient descent from many starts.
+    """
+    xs, ys = _examples(xs, ys)
+    noise = float(checks.non_negative_scalar("noise_std", noise_std))
+    count, dim = checks.count("samples", samples, least=1) if noise else _CANDIDATES, xs.shape[-1]
+    tasks = np.asarray(sphere.sample_band(key, dim, 0, half_angle_deg, count), np.float64)
+    angle, means, worth = np.radians(half_angle_deg), np.empty((*ys.shape[:-1], dim)), np.inf
+    for at in np.ndindex(ys.shape[:-1]):
+        if noise:
+            weights = _weights(xs[at], ys[at], tasks, noise)
+            means[at], worth = weights @ tasks, min(worth, 1 / (weights @ weights))
+        else:
+            exact = _mean_of_exact_fits(xs[at], ys[at], angle)
+            means[at] = _best_fit(xs[at], ys[at], tasks, angle) if exact is None else exact
+    if worth < TRUSTED_SAMPLES:
+        message = (
+            f"for one prompt the {count:,} samples are worth only {worth:.0f}, so its estimate "
+            "can't be trusted. Raise `samples`."
+        )
+        warnings.warn(message, FewSamplesWarning, stacklevel=2)
+    return means
+
+
+def _examples(xs: ArrayLike, ys: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    check_examples(xs, ys)
+    return np.asarray(xs, np.float64), np.asarray(ys, np.float64)
+
+
+def _misfits(xs: np.ndarray, ys: np.ndarray, tasks: np.ndarray) -> Float[np.ndarray, " tasks"]:
+    """‖y − Xw‖² for each task, less the ‖y‖² that they share."""
+    return np.einsum("td,td->t", tasks @ (xs.T @ xs) - 2 * ys @ xs, tasks)
+
+
+def _weights(xs: np.ndarray, ys: np.ndarray, tasks: np.ndarray, noise: float) -> np.ndarray:
+    misfits = _misfits(xs, ys, tasks)
+    if noise:
+        return special.softmax(-misfits / (2 * noise**2))
+    best = misfits <= misfits.min() + 1e-12 * (ys @ ys)
+    return best / best.sum()
+
+
+def _mean_of_exact_fits(xs: np.ndarray, ys: np.ndarray, angle: float) -> np.ndarray | None:
+    """The unit vectors that fit form a smaller sphere, and those in the cap form a cap of it."""
+    inverse = np.linalg.pinv(xs)
+    centre, unseen = inverse @ ys, np.eye(xs.shape[1]) - inverse @ xs
+    dim = round(np.trace(unseen))
+    if not dim or centre @ centre >= 1:
+        return None
+    radius, toward_pole = np.sqrt(1 - centre @ centre), np.linalg.norm(unseen[0])
+    # How far along the pole's unseen part a fit must lie to be in the cap, as a share of the most.
+    needed, most = np.cos(angle) - centre[0], radius * toward_pole
+    if needed > most:
+        return None
+    if needed <= -most:
+        return centre
+    mean_cos = 1.0 if dim == 1 else sphere.band_moments(dim, 0, np.arccos(needed / most)).mean_cos
+    return centre + radius * mean_cos * unseen[0] / toward_pole
+
+
+def _best_fit(xs: np.ndarray, ys: np.ndarray, tasks: np.ndarray, angle: float) -> np.ndarray:
+    gram, moment = xs.T @ xs, ys @ xs
+    starts = tasks[np.argsort(_misfits(xs, ys, tasks))[:_STARTS]]
+    w = _project(np.vstack([starts, np.linalg.pinv(xs) @ ys]), angle)
+    step = 1 / np.linalg.norm(gram, 2)
+    for _ in range(_MOST_ITERATIONS):
+        w, before = _project(w - step * (w @ gram - moment), angle), w
+        if abs(w - before).max() < 1e-8:
+            break
+    return w[_misfits(xs, ys, w).argmin()]
+
+
+def _project(w: np.ndarray, angle: float) -> np.ndarray:
+    across = np.linalg.norm(w[..., 1:], axis=-1, keepdims=True)
+    kept = np.minimum(np.arctan2(across, w[..., :1]), angle)
+    around = np.where(across > 0, w[..., 1:], np.arange(w.shape[-1] - 1) == 0)
+    around /= np.linalg.norm(around, axis=-1, keepdims=True)
+    return np.concatenate([np.cos(kept), np.sin(kept) * around], axis=-1)

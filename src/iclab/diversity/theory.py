@@ -1,0 +1,57 @@
+"""One linear-attention layer, ŷ = xᵀ(b + Γ mean(yᵢ xᵢ)), at its best weights for a cap."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import ArrayLike, Float
+
+from iclab.core import checks
+from iclab.diversity import sphere
+
+
+class LinearLayer(NamedTuple):
+    """b is `bias` times the pole. Γ is `along` on the pole's axis, and `across` on the others."""
+
+    bias: float
+    along: float
+    across: float
+    dim: int
+    examples: int
+    noise_std: float
+
+    def estimate(self, xs: ArrayLike, ys: ArrayLike) -> Float[np.ndarray, "*batch dim"]:
+        """The task vector b + Γ mean(yᵢ xᵢ) with which the layer predicts."""
+        evidence = np.mean(np.asarray(ys)[..., None] * np.asarray(xs), axis=-2)
+        on_pole = np.arange(self.dim) == 0
+        return self.bias * on_pole + np.where(on_pole, self.along, self.across) * evidence
+
+    def error(self, low_deg: float, high_deg: float) -> float:
+        """The mean squared error, against the noiseless label, for tasks from a band."""
+        _, cos, cos2 = sphere.moments(self.dim, low_deg, high_deg)
+        shrunk, spread = 1 - self.along, 1 + self.noise_std**2
+        bias = self.bias**2 - 2 * self.bias * shrunk * cos + shrunk**2 * cos2
+        bias += (1 - self.across) ** 2 * (1 - cos2)
+        variance = self.along**2 * (spread + cos2)
+        variance += self.across**2 * ((self.dim - 1) * spread + 1 - cos2)
+        return bias + variance / self.examples
+
+
+def linear_layer(
+    dim: int, half_angle_deg: float, examples: int, noise_std: float = 0.0
+) -> LinearLayer:
+    """The layer with the least error on a cap, for prompts of `examples` labelled examples.
+
+    >>> layer = linear_layer(dim=3, half_angle_deg=180, examples=4)
+    >>> round(layer.along, 6), round(layer.across, 6)
+    (0.5, 0.5)
+    """
+    examples = checks.count("examples", examples, least=1)
+    checks.non_negative_scalar("noise_std", noise_std)
+    _, cos, cos2 = sphere.moments(dim, 0, half_angle_deg)
+
+    def gain(variance: float, second_moment: float) -> float:
+        return variance / (variance + (1 + noise_std**2 + second_moment) / examples)
+
+    sideways = (1 - cos2) / (dim - 1)
+    along, across = gain(cos2 - cos**2, cos2), gain(sideways, sideways)
+    return LinearLayer((1 - along) * cos, along, across, int(dim), examples, noise_std)

@@ -1,0 +1,55 @@
+import jax
+import numpy as np
+import pytest
+
+from iclab import diversity
+from iclab.core import training
+from iclab.core.errors import InputError
+
+KEY = jax.random.key(0)
+PROBLEM = diversity.Problem(dim=2, examples=4)
+RECIPE = diversity.Recipe(300, 32, "adamw", 0.01, layers=1, width=16, heads=2, hidden=32)
+XS, YS, _ = diversity.band_prompts(KEY, PROBLEM, (0, 180), 300)
+
+
+def test_a_prediction_is_the_transformers_output_at_its_input_and_sees_no_later_token():
+    model = RECIPE.regressor(KEY, PROBLEM)
+    found = model.predict(XS, YS)
+    tokens = [row for x, y in zip(XS[-1], YS[-1], strict=True) for row in (x, [y, 0])][:-1]
+    np.testing.assert_allclose(found[-1], model.transformer(np.array(tokens))[::2, 0], atol=1e-5)
+    changed = abs(model.predict(XS, YS + np.array([0, 1, 1, 1])) - found).max(axis=0) > 1e-6
+    assert changed.tolist() == [False, False, True, True]
+
+
+def test_a_pool_of_one_task_is_learned_in_the_weights(tmp_path):
+    job = RECIPE.job(KEY, PROBLEM, 180, pool=1)
+    trained = training.train(job, tmp_path / "one", progress=False).model
+    task = np.asarray(diversity.task_pool(KEY, PROBLEM, 180, 1))[0]
+    w, explained = diversity.implied_task(KEY, trained, XS[0, :0], YS[0, :0])
+    np.testing.assert_allclose(w, task, atol=0.15)
+    assert 0.95 < explained <= 1
+    loaded = diversity.load(tmp_path / "one")
+    np.testing.assert_array_equal(loaded.predict(XS, YS), trained.predict(XS, YS))
+
+
+def test_the_papers_model_has_its_size_and_a_gradient():
+    job = diversity.Recipe(batch=2).job(KEY, diversity.Problem(), 120)
+    weights = sum(leaf.size for leaf in jax.tree.leaves(job.model))
+    assert weights == pytest.approx(10 * 12 * 128**2, rel=0.02)
+    gradient = jax.eval_shape(jax.grad(job.loss), job.model, KEY)
+    assert jax.tree.structure(gradient) == jax.tree.structure(job.model)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: RECIPE.job(KEY, PROBLEM, 190), "between 0° and 180°"),
+        (lambda: RECIPE.job(KEY, PROBLEM, 90, pool=0), "pool"),
+        (lambda: diversity.Recipe(optimizer="sgd"), "'adamw' or 'muon'"),
+        (lambda: diversity.load(100), "nor one of 15, 30"),
+        (lambda: RECIPE.regressor(KEY, PROBLEM).predict(np.ones((5, 2)), np.ones(5)), "1 to 4"),
+    ],
+)
+def test_bad_input_names_its_cause(call, message):
+    with pytest.raises(InputError, match=message):
+        call()

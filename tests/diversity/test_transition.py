@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+from iclab.core.errors import InputError
+from iclab.diversity import critical_angle
+
+ANGLES = [60, 90, 120, 150, 180]
+
+
+@pytest.mark.parametrize(
+    ("errors", "stderr", "expected"),
+    [
+        ([0.9, 0.05, 0.01, 0, 0], 0, (112.5, 90, 120)),
+        ([0.9, 0.05, 0.01, 0, 0], 0.005, (112.5, 90, 150)),
+        ([0.9, 0.0, 0.04, 0, 0], 0, (135, 120, 150)),
+        ([0.9, 0.9, 0.9, 0.04, 0], 0, (165, 150, 180)),
+        ([0, 0, 0, 0, 0], 0, (60, 0, 60)),
+        ([[0.9, 0.5, 0.0, 0, 0], [0.9, 0.5, 0.08, 0, 0]], 0, (135, 90, 150)),
+    ],
+)
+def test_curves_worked_by_hand(errors, stderr, expected):
+    assert critical_angle(ANGLES, errors, 1.0, stderr) == pytest.approx(expected)
+    # A floor and a unit of error change nothing.
+    moved = critical_angle(ANGLES, 0.3 + 2 * np.array(errors), 2.3, 2 * stderr)
+    assert moved == pytest.approx(expected)
+
+
+def test_a_model_that_has_not_learned_has_no_angle():
+    assert critical_angle(ANGLES, [2, 1, 0.6, 0.6, 0.6], 1.0) is None
+
+
+@pytest.mark.parametrize(
+    ("angles", "errors", "message"),
+    [
+        ([60, 120], [1, 0], "end at 180°"),
+        ([120, 60, 180], [1, 0, 0], "must increase"),
+        ([60, 180], [1, 0, 0], "a column for each of 2"),
+        ([60, 180], [np.nan, 0], "finite"),
+    ],
+)
+def test_bad_input_names_its_cause(angles, errors, message):
+    with pytest.raises(InputError, match=message):
+        critical_angle(angles, errors, 1.0)
