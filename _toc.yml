@@ -9,6 +9,13 @@ parts:
       - file: book/approximate-softmax
       - file: book/optimal-temperature
       - file: book/exact-error
+  - caption: Part II. Risk and the Bayes gap
+    numbered: 1
+    chapters:
+      - file: book/risk-decomposition
+      - file: book/identifying-the-task
+      - file: book/closing-the-gap
+      - file: book/input-shift
   - caption: Part III. Likelihood-ratio tests
     numbered: 1
     chapters:

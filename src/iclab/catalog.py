@@ -1,5 +1,7 @@
 """Every part's experiments and rules in one place, since `core` may import no part."""
 
+from iclab.bayes import claims as bayes_claims
+from iclab.bayes import experiments as bayes_experiments
 from iclab.core import claims
 from iclab.llm import experiments as llm_experiments
 from iclab.llr import claims as llr_claims
@@ -11,11 +13,12 @@ EXPERIMENTS = {
     experiment.name: experiment
     for experiment in (
         *temperature_experiments.EXPERIMENTS,
+        *bayes_experiments.EXPERIMENTS,
         *llr_experiments.EXPERIMENTS,
         *llm_experiments.EXPERIMENTS,
     )
 }
-RULES = (*temperature_claims.RULES, *llr_claims.RULES)
+RULES = (*temperature_claims.RULES, *bayes_claims.RULES, *llr_claims.RULES)
 
 
 def ledger() -> list[claims.Row]:

@@ -1,6 +1,7 @@
 import dataclasses
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -72,6 +73,8 @@ def test_a_small_fixed_set_is_memorised_and_a_large_one_is_not(tmp_path):
     assert gaps[1] < 0.04 < gaps[0]
 
     np.testing.assert_array_equal(bayes.load(tmp_path / "few")(XS, YS), trained(XS, YS))
+    sines, cosines = (bayes.Mixture([bayes.Finite(f, [1])], 1.0) for f in (jnp.sin, jnp.cos))
+    assert str(few.job(KEY, sines).settings) != str(few.job(KEY, cosines).settings)
     with pytest.raises(InputError, match="other settings"):
         training.train(few.job(KEY, bayes.separated(0.6)), tmp_path / "few", progress=False)
 

@@ -90,6 +90,12 @@ def test_the_linear_predictors_agree_with_one_fit_at_a_time(penalty):
     np.testing.assert_allclose(predictor(*shown), expected, rtol=2e-3, atol=1e-4)
 
 
+def test_a_rule_that_needs_two_examples_is_never_given_one():
+    second = bayes.each_prefix(lambda xs, ys, query: ys[1] + query, shortest=2)
+    assert second([[0.0], [0.0], [1.0], [2.0]], [5.0, 7.0, 9.0]).tolist() == [8, 9]
+    assert bayes.decompose(KEY, CURVES, second, 3, 50, shortest=2).lengths.tolist() == [2, 3]
+
+
 def test_no_multiple_of_the_ridge_penalty_does_better():
     gaps = [
         split(bayes.classical_predictors(s)["ridge"]).average.gap.mean for s in (0.2, 0.3, 0.45)

@@ -107,6 +107,15 @@ def test_prompts_follow_the_stated_law():
     assert Estimate.of(values.prod(axis=1) - kernels[family, np.arange(len(a))]).agrees_with(0)
 
 
+@pytest.mark.parametrize("kind", ["mean", "scale"])
+def test_a_shift_has_its_wasserstein_distance(kind):
+    mixture = bayes.curves().replace(inputs=bayes.Uniform(1.0, 0.5))
+    old, new = (
+        m.sample(KEY, 1, 20_000).xs.ravel() for m in (mixture, bayes.shifted(mixture, kind, -0.2))
+    )
+    assert stats.wasserstein_distance(old, new) == pytest.approx(0.2, rel=0.02)
+
+
 def test_a_finite_family_is_drawn_by_its_weights():
     family = bayes.Finite(lambda x: jnp.array([0.0, 1.0, 2.0]), [1, 2, 5])
     values = np.asarray(bayes.Mixture([family], 1.0).sample(KEY, 1, 5000).values[:, 0], int)
@@ -141,6 +150,7 @@ class TooLong(Coin):
 
 
 LINE = bayes.polynomial(1)
+FROZEN = bayes.Mixture([LINE], 1.0, inputs=lambda _, points: np.random.rand(points, 1))
 
 
 @pytest.mark.parametrize(
@@ -157,7 +167,12 @@ LINE = bayes.polynomial(1)
         (lambda: bayes.curves().posterior(np.ones((3, 1)), np.ones(3)), r"p \+ 1"),
         (lambda: bayes.curves().posterior(np.ones((2, 1)), [np.nan]), "ys must be finite"),
         (lambda: bayes.curves().posterior(np.ones((2, 2)), [1.0]), "input of dimension 2"),
+        (lambda: bayes.separated().posterior(np.ones((2, 2)), [1.0]), "input of dimension 2"),
         (lambda: bayes.curves().sample(KEY, 0, 5), "length"),
+        (lambda: FROZEN.sample(KEY, 3, 5), "with jax.random"),
+        (lambda: bayes.shifted(FROZEN, "mean", 0.1), "Uniform"),
+        (lambda: bayes.shifted(bayes.curves(), "skew", 0.1), "'mean' or 'scale'"),
+        (lambda: bayes.shifted(bayes.curves(), "scale", -0.6), "0.5 at most"),
         (lambda: bayes.Mixture([TooLong()], 1.0).predict([[0], [1]], [1]), "TooLong.forecast"),
     ],
 )

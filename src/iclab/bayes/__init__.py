@@ -2,7 +2,7 @@
 
 from iclab.bayes.baselines import each_prefix, least_squares, ridge
 from iclab.bayes.families import Family, Finite, Forecast, Gaussian, fourier, polynomial
-from iclab.bayes.mixtures import classical_predictors, curves, nested, separated
+from iclab.bayes.mixtures import classical_predictors, curves, nested, separated, shifted
 from iclab.bayes.models import SoftmaxAttention, UniformAttention
 from iclab.bayes.pooling import pooling_floor, soft_histogram
 from iclab.bayes.pretraining import Recipe, load
@@ -39,5 +39,6 @@ __all__ = [
     "pooling_floor",
     "ridge",
     "separated",
+    "shifted",
     "soft_histogram",
 ]

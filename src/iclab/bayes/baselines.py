@@ -36,20 +36,22 @@ def ridge(features: Features, penalty: ArrayLike) -> Predictor:
     return _linear(features, solve)
 
 
-def each_prefix(rule: Callable[[np.ndarray, np.ndarray, np.ndarray], Any]) -> Predictor:
+def each_prefix(
+    rule: Callable[[np.ndarray, np.ndarray, np.ndarray], Any], shortest: int = 1
+) -> Predictor:
     """A predictor from ``rule(xs, ys, query)``, which fits one data set and returns one number.
 
-    It calls the rule for every prompt and length. That is slow, but the rule can be any code,
-    and can't look ahead.
+    It calls the rule for every prompt, and every length from `shortest`. That is slow, but the
+    rule can be any code, and can't look ahead.
     """
+    shortest = checks.count("shortest", shortest, least=1)
 
-    def predict(xs: np.ndarray, ys: np.ndarray) -> Float[np.ndarray, "batch length"]:
-        predicted = np.empty(ys.shape)
-        for prompt, last in np.ndindex(ys.shape):
-            seen = prompt, slice(last + 1)
-            predicted[prompt, last] = np.asarray(
-                rule(xs[seen].copy(), ys[seen].copy(), xs[prompt, last + 1].copy())
-            ).item()
+    def predict(xs: ArrayLike, ys: ArrayLike) -> Float[np.ndarray, "*batch lengths"]:
+        xs, ys = map(np.asarray, check_prompts(xs, ys))
+        predicted = np.empty(ys[..., shortest - 1 :].shape)
+        for *prompt, column in np.ndindex(predicted.shape):
+            inputs, labels, k = xs[*prompt].copy(), ys[*prompt].copy(), shortest + column
+            predicted[*prompt, column] = np.asarray(rule(inputs[:k], labels[:k], inputs[k])).item()
         return predicted
 
     return predict

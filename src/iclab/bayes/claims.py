@@ -67,7 +67,8 @@ def _order(result: Result) -> Finding:
         for field in ("bayes_order_effect", "model_gap", "zero_gap", "ridge_gap")
     )
     ours = (
-        f"order moves Bayes by at most {moved.max():.0e}; Bayes gap {Estimate.of(gap):.3f}, "
+        f"order moves Bayes only by rounding ({moved.max():.0e}); "
+        f"Bayes gap {Estimate.of(gap):.3f}, "
         f"against {Estimate.of(ridge):.3f} for ridge and {Estimate.of(zero):.2f} for zero"
     )
     return _finding(ours, _models_scale(result), 1e-3 - moved, 0.05 * zero - gap, ridge - gap)

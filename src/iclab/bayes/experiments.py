@@ -7,7 +7,7 @@ import numpy as np
 
 from iclab.bayes import mixtures, risk
 from iclab.bayes.pretraining import Recipe
-from iclab.bayes.tasks import Mixture, Prompts, Uniform
+from iclab.bayes.tasks import Mixture, Prompts
 from iclab.core import training
 from iclab.core.experiments import Case, Config, Experiment, TrainingExperiment, case_key
 
@@ -15,12 +15,6 @@ from iclab.core.experiments import Case, Config, Experiment, TrainingExperiment,
 DISTANCES = [0.0125, 0.025, 0.05, 0.1, 0.2, 0.4]
 # Least squares on a line has a risk with no finite variance before this many examples.
 LEAST_SQUARES_FROM = 6
-
-
-def shifted(mixture: Mixture, kind: str, distance: Any) -> Mixture:
-    """The mixture with inputs at a signed W₁ `distance` from uniform on [−1, 1]."""
-    inputs = {"mean": (distance, 1.0), "scale": (0.0, 1 + 2 * distance)}[kind]
-    return mixture.replace(inputs=Uniform(*inputs))
 
 
 def _seed_key(case: Case, purpose: str) -> jax.Array:
@@ -56,7 +50,7 @@ def _measure_model(config: Config, case: Case, trained: training.Trained) -> dic
     }
     found["unshifted_gap"] = split(trained.model, size="shifted").average.gap.mean
     for kind in ("mean", "scale"):
-        laws = [[shifted(mixture, kind, sign * w) for w in DISTANCES] for sign in (-1, 1)]
+        laws = [[mixtures.shifted(mixture, kind, sign * w) for w in DISTANCES] for sign in (-1, 1)]
         found[f"{kind}_shift_gap"] = [
             [split(trained.model, law, "shifted").average.gap.mean for law in row] for row in laws
         ]

@@ -41,7 +41,10 @@ class Family(Protocol):
 
 
 class Gaussian(eqx.Module):
-    """f(x) = w · features(x), with w ~ N(mean, cov). The covariance may be singular."""
+    """f(x) = w · features(x), with w ~ N(mean, cov). The covariance may be singular.
+
+    Write `features` for one input, with ``jax.numpy``.
+    """
 
     features: Features
     mean: Float[Array, " features"]
@@ -81,13 +84,14 @@ class Gaussian(eqx.Module):
 
         examples = _design(self.features, xs, len(self.mean)), jnp.append(ys, 0.0)
         start = self.mean.astype(ys.dtype), self.root.astype(ys.dtype)
-        _, (means, variances) = jax.lax.scan(update, start, examples)
+        forecasts: Pair = jax.lax.scan(update, start, examples)[1]
+        means, variances = forecasts
         steps = stats.norm.logpdf(ys, means[:-1], jnp.sqrt(variances[:-1] + noise_std**2))
         return Forecast(means[1:], variances[1:], jnp.cumsum(steps))
 
 
 class Finite(eqx.Module):
-    """A list of functions, with ``members(x)`` the vector of their values at x.
+    """A list of functions, with ``members(x)``, in ``jax.numpy``, their values at x.
 
     `weights` are their prior chances, up to a factor. A fine grid of members approximates any
     family with one or two parameters.

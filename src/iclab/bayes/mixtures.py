@@ -7,7 +7,8 @@ from jaxtyping import Array
 from iclab.bayes import baselines
 from iclab.bayes.families import Finite, fourier, polynomial
 from iclab.bayes.risk import Predictor
-from iclab.bayes.tasks import Mixture
+from iclab.bayes.tasks import Mixture, Uniform
+from iclab.core.errors import InputError
 
 
 def curves(noise_std: float = 0.3) -> Mixture:
@@ -27,6 +28,25 @@ def separated(noise_std: float = 0.5) -> Mixture:
     return Mixture([Finite(family, jnp.ones(3)) for family in members], noise_std)
 
 
+def shifted(mixture: Mixture, kind: str, distance: float) -> Mixture:
+    """The mixture with its uniform inputs moved ("mean") or stretched ("scale").
+
+    Each coordinate's law moves by the Wasserstein distance W₁ = `distance`. A negative distance
+    moves it left, or narrows it.
+    """
+    if not isinstance(old := mixture.inputs, Uniform):
+        raise InputError("only a mixture with `Uniform` inputs can be shifted")
+    if kind == "mean":
+        return mixture.replace(inputs=Uniform(old.centre + distance, old.radius, old.dim))
+    if kind != "scale":
+        raise InputError(f"kind must be 'mean' or 'scale', but got {kind!r}")
+    if old.radius + 2 * distance < 0:
+        raise InputError(
+            f"these inputs can be narrowed by a distance of {old.radius / 2:g} at most"
+        )
+    return mixture.replace(inputs=Uniform(old.centre, old.radius + 2 * distance, old.dim))
+
+
 def classical_predictors(noise_std: float = 0.3) -> dict[str, Predictor]:
     """For `curves`: a least-squares line, and ridge on all five features.
 
@@ -42,8 +62,8 @@ def classical_predictors(noise_std: float = 0.3) -> dict[str, Predictor]:
 
 
 def _line(sizes: Array, x: Array) -> Array:
-    return sizes * x[0]
+    return jnp.outer(x, sizes).ravel()
 
 
 def _arch(sizes: Array, x: Array) -> Array:
-    return sizes * jnp.cos(jnp.pi * x[0])
+    return _line(sizes, jnp.cos(jnp.pi * x))

@@ -63,7 +63,9 @@ class Recipe:
         model_key, set_key, order_key = jax.random.split(key, 3)
         dim = mixture.inputs(key, 1).shape[-1]
         batch = math.ceil(self.batch_examples / self.length)
+        # The mixture's functions can't be stored, so a few of its labels stand for them.
         arrays = jax.tree.leaves(eqx.filter(mixture, eqx.is_array))
+        arrays.append(mixture.sample(key, 1, 16).ys)
         return training.Job(
             self.network(model_key, dim),
             eqx.Partial(_loss, mixture, set_key, jnp.int32(self.prompts), self.length, batch),
@@ -73,7 +75,7 @@ class Recipe:
             {
                 "recipe": dataclasses.asdict(self),
                 "dim": dim,
-                "mixture": [np.asarray(array, np.float64).round(4) for array in arrays],
+                "mixture": [np.asarray(array, np.float64).round(3) for array in arrays],
             },
         )
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
+from iclab.core.errors import InputError
 from iclab.core.results import Result
 
 # The order of a sweep's grid, and so of its rows.
@@ -24,6 +25,8 @@ def slope(x: ArrayLike, y: ArrayLike) -> Float[np.ndarray, "..."]:
 
 def exponent(x: ArrayLike | Sequence[float], y: ArrayLike) -> Float[np.ndarray, "..."]:
     """The power of x that y follows along its last axis."""
+    if not (np.min(x) > 0 and np.min(y) > 0):
+        raise InputError("a power can be fitted only to positive numbers")
     return slope(np.log(x), np.log(y))
 
 

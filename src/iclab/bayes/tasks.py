@@ -127,6 +127,9 @@ class Mixture(eqx.Module):
     def _draw(self, key: PRNGKeyArray, length: int) -> Prompts:
         input_key, family_key, task_key, noise_key = jax.random.split(key, 4)
         xs = self.inputs(input_key, length + 1)
+        if not isinstance(xs, jax.Array):
+            # NumPy would draw once, while JAX traces, and every prompt would get those inputs.
+            raise InputError("inputs must draw from its key with jax.random, and not with NumPy")
         if xs.ndim != 2 or len(xs) != length + 1:
             raise InputError(f"inputs must return {length + 1} rows, but gave shape {xs.shape}")
         # One key serves all families, since only one of their draws is kept.
