@@ -69,6 +69,13 @@ def test_it_warns_just_when_few_samples_fit():
         diversity.posterior_mean(KEY, xs, ys, 60, 0.002)
 
 
+def test_it_warns_when_the_whole_rim_fits_best():
+    with pytest.warns(diversity.FewSamplesWarning, match="equally well"):
+        found = diversity.posterior_mean(KEY, np.eye(3), [-1.0, 0, 0], 120, 0)
+    assert found[0] == pytest.approx(-0.5)
+    assert np.linalg.norm(found[1:]) < 0.7
+
+
 def test_a_pools_posterior_mean():
     pool, (xs, ys, _) = lattice(90, 20), prompt(0, 3, 40)
     for noise_std, stand_in in [(0.7, 0.7), (0, 1e-4)]:

@@ -30,14 +30,19 @@ def test_a_model_that_has_not_learned_has_no_angle():
 
 
 @pytest.mark.parametrize(
-    ("angles", "errors", "message"),
+    ("arguments", "message"),
     [
-        ([60, 120], [1, 0], "end at 180°"),
-        ([120, 60, 180], [1, 0, 0], "must increase"),
-        ([60, 180], [1, 0, 0], "a column for each of 2"),
-        ([60, 180], [np.nan, 0], "finite"),
+        (([60, 120], [1, 0], 1.0), "end at 180°"),
+        (([120, 60, 180], [1, 0, 0], 1.0), "must increase"),
+        (([np.nan, 180], [1, 0], 1.0), "must increase"),
+        (([60, 180], [1, 0, 0], 1.0), "a column for each of 2"),
+        (([60, 180], [np.nan, 0], 1.0), "errors must be finite"),
+        (([60, 180], [1, 0], np.nan), "null_error must be finite"),
+        (([60, 180], [1, 0], 1.0, np.nan), "test_stderr must be finite"),
+        (([60, 180], [1, 0], 1.0, [0.1, 0.1, 0.1]), "one for each error"),
+        (([60, 180], [1, 0], 1.0, 0.0, 2), "between 0 and 1"),
     ],
 )
-def test_bad_input_names_its_cause(angles, errors, message):
+def test_bad_input_names_its_cause(arguments, message):
     with pytest.raises(InputError, match=message):
-        critical_angle(angles, errors, 1.0)
+        critical_angle(*arguments)

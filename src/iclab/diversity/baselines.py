@@ -33,6 +33,7 @@ def least_squares(xs: ArrayLike, ys: ArrayLike) -> Tasks:
 def ridge(xs: ArrayLike, ys: ArrayLike, penalty: float) -> Tasks:
     """The minimiser of ‖y − Xw‖² + penalty ‖w‖². For unit tasks the natural penalty is dσ²."""
     xs, ys = _examples(xs, ys)
+    checks.finite_array("penalty", penalty, ())
     damping = float(checks.positive_array("penalty", penalty)) * np.eye(xs.shape[-1])
     return np.linalg.solve(xs.mT @ xs + damping, xs.mT @ ys[..., None])[..., 0]
 
@@ -77,7 +78,7 @@ def posterior_mean(
 
     With no noise it is the limit of small noise. That is the mean, in closed form, of the cap's
     tasks that fit the examples exactly. If there are none, it is the cap's best-fitting task, found
-    by projected gradient descent from many starts.
+    by projected gradient descent from many starts. It warns if they tie at different tasks.
     """
     xs, ys = _examples(xs, ys)
     noise = float(checks.non_negative_scalar("noise_std", noise_std))
@@ -145,7 +146,13 @@ def _best_fit(xs: np.ndarray, ys: np.ndarray, tasks: np.ndarray, angle: float) -
         w, before = _project(w - step * (w @ gram - moment), angle), w
         if abs(w - before).max() < 1e-8:
             break
-    return w[_misfits(xs, ys, w).argmin()]
+    misfits = _misfits(xs, ys, w)
+    tied = w[misfits <= misfits.min() + 1e-10 / step]
+    if np.ptp(tied, axis=0).max() < 0.01:
+        return w[misfits.argmin()]
+    message = f"several tasks of the cap fit equally well, and this averages only {len(tied)}"
+    warnings.warn(message, FewSamplesWarning, stacklevel=3)
+    return tied.mean(axis=0)
 
 
 def _project(w: np.ndarray, angle: float) -> np.ndarray:

@@ -44,7 +44,7 @@ def threshold(result: Result) -> float:
 def _finding(result: Result, ours: str, *margins: Any) -> Finding:
     (problem, recipe), seeds = setup(result.config), len(result.seeds)
     scale = (
-        f"d = {problem.dim}, {problem.examples} examples, {recipe.layers} layers of width "
+        f"d = {problem.dim}, {problem.examples} inputs, {recipe.layers} layers of width "
         f"{recipe.width}, {recipe.steps:,} steps, {len(result.config['grid']['angle'])} angles, "
         f"{f'{seeds} seeds' if seeds > 1 else 'one seed'}"
     )
@@ -170,13 +170,14 @@ def _depth(result: Result) -> Finding:
 
 def _other_tasks(result: Result) -> Finding:
     """For each of the three kinds of task there is a transition short of the whole sphere: the
-    model of the narrowest cap is specialised, and that of 165° is general."""
+    model of the narrowest cap is specialised, and that of 165° is general. If even the narrowest is
+    general, the sweep has missed any transition, and can't tell."""
     found, ours = _angles(result, "logistic", "relu-separate", "relu-joint")
     margins = []
     for setting, angle in found.items():
         mean, stderr = transition.specialisation(*far_curve(result, setting=setting)).at([0, -2])
         ends = Estimate([1, -1] * (mean - transition.TOLERANCE), stderr)
-        margins.append(_UNKNOWN if angle is None else ends)
+        margins.append(ends if angle and angle.low else _UNKNOWN)
     return _finding(result, ours, *margins)
 
 

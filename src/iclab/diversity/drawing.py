@@ -28,7 +28,7 @@ def globe(axes: Axes, points: ArrayLike, **style: Any) -> None:
 
 
 def section(axes: Axes, half_angle_deg: float) -> None:
-    """A cut through the pole: the cap as an arc, and its convex hull shaded. Plot (w₂, w₁) on it."""
+    """A cut through the pole, with the cap and its convex hull. Plot (w₂, w₁) on it."""
     up, right, _ = great_circle(np.linspace(-half_angle_deg, half_angle_deg, 200)).T
     axes.fill(right, up, color=figures.GREEN, alpha=0.12, linewidth=0, label="convex hull")
     axes.plot(right, up, color=figures.GREEN, linewidth=3, label="cap")

@@ -6,7 +6,9 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from iclab.core import checks
+from iclab.core.errors import InputError
 from iclab.diversity import sphere
+from iclab.diversity.tasks import check_examples
 
 
 class LinearLayer(NamedTuple):
@@ -21,7 +23,12 @@ class LinearLayer(NamedTuple):
 
     def estimate(self, xs: ArrayLike, ys: ArrayLike) -> Float[np.ndarray, "*batch dim"]:
         """The task vector b + Γ mean(yᵢ xᵢ) with which the layer predicts."""
-        evidence = np.mean(np.asarray(ys)[..., None] * np.asarray(xs), axis=-2)
+        xs, ys = map(np.asarray, check_examples(xs, ys))
+        if xs.shape[-1] != self.dim or not ys.shape[-1]:
+            raise InputError(
+                f"xs must hold inputs of dimension {self.dim}, but has shape {xs.shape}"
+            )
+        evidence = np.mean(ys[..., None] * xs, axis=-2)
         on_pole = np.arange(self.dim) == 0
         return self.bias * on_pole + np.where(on_pole, self.along, self.across) * evidence
 

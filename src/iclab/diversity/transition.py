@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import ArrayLike
 
+from iclab.core import checks
 from iclab.core.errors import InputError
 from iclab.core.estimates import Estimate
 
@@ -13,13 +14,16 @@ TOLERANCE = 0.02
 
 class CriticalAngle(NamedTuple):
     """An estimate, between the last angle that is clearly specialised and the first from which
-    all are clearly general. `low` is 0 if none is clearly specialised."""
+    all are clearly general. `low` is 0 if none is clearly specialised, and `angle` may then be
+    only an upper bound."""
 
     angle: float
     low: float
     high: float
 
     def __str__(self) -> str:
+        if not self.low:
+            return f"at most {self.high:.0f}°"
         return f"{self.angle:.0f}° ({self.low:.0f}° to {self.high:.0f}°)"
 
 
@@ -29,11 +33,16 @@ def specialisation(errors: ArrayLike, null_error: float, test_stderr: ArrayLike 
     `errors` has a row for each seed and a column for each training angle, the last being 180°. The
     standard error is over seeds. With one seed it comes from `test_stderr`, that of each error.
     """
+    checks.finite_array("errors", errors)
+    checks.non_negative_scalar("null_error", null_error)
     errors = np.atleast_2d(np.asarray(errors, np.float64))
+    stderr = np.atleast_2d(checks.finite_array("test_stderr", test_stderr))
+    if stderr.shape not in ((1, 1), errors.shape) or (stderr < 0).any():
+        raise InputError("test_stderr must be one number, or one for each error, and not negative")
     gain, excess = null_error - errors[:, -1].mean(), errors - errors[:, -1:]
     if len(errors) > 1:
         return Estimate.of(excess / gain)
-    stderr = np.broadcast_to(test_stderr, errors.shape)[0]
+    stderr = np.broadcast_to(stderr, errors.shape)[0]
     return Estimate(excess[0] / gain, np.append(np.hypot(stderr[:-1], stderr[-1]), 0) / abs(gain))
 
 
@@ -46,8 +55,8 @@ def critical_angle(
 ) -> CriticalAngle | None:
     """The training angle beyond which a model's `specialisation` stays under `tolerance`.
 
-    `errors` are measured on the band opposite the pole, and `null_error` is that of the best
-    constant there. The estimate interpolates linearly between two angles, and the interval allows
+    `errors` are measured on the band opposite the pole, and `null_error` is the variance of the
+    labels there. The estimate interpolates linearly between two angles, and the interval allows
     two standard errors. If the full-sphere model doesn't halve the null error, it hasn't learned
     the task, and the answer is None.
 
@@ -55,16 +64,16 @@ def critical_angle(
     90° (60° to 120°)
     """
     angles, errors = np.asarray(angles_deg, np.float64), np.atleast_2d(np.asarray(errors, float))
-    if angles.ndim != 1 or len(angles) < 2 or (np.diff(angles) <= 0).any() or angles[-1] != 180:
+    if angles.ndim != 1 or len(angles) < 2 or not (np.diff(angles) > 0).all() or angles[-1] != 180:
         raise InputError(f"the angles must increase and end at 180°, but are {angles.tolist()}")
-    if errors.shape[1:] != angles.shape or not np.isfinite(errors).all():
-        raise InputError(f"errors must be finite, with a column for each of {len(angles)} angles")
-    if not tolerance > 0:
-        raise InputError(f"tolerance must be positive, but got {tolerance}")
-    if not errors[:, -1].mean() < null_error / 2:
+    if errors.shape[1:] != angles.shape:
+        raise InputError(f"errors must have a column for each of {len(angles)} angles")
+    if not 0 < tolerance < 1:
+        raise InputError(f"tolerance must be a share between 0 and 1, but got {tolerance}")
+    mean, stderr = specialisation(errors, null_error, test_stderr)
+    if errors[:, -1].mean() >= null_error / 2:
         return None
 
-    mean, stderr = specialisation(errors, null_error, test_stderr)
     low, at, high = (
         np.max(np.flatnonzero(mean + side * 2 * stderr > tolerance), initial=-1)
         for side in (-1, 0, 1)
