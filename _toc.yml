@@ -22,6 +22,13 @@ parts:
       - file: book/likelihood-ratio
       - file: book/neural-statistician
       - file: book/inside-the-model
+  - caption: Part IV. Task diversity
+    numbered: 1
+    chapters:
+      - file: book/caps-and-bands
+      - file: book/the-transition
+      - file: book/phase-diagram
+      - file: book/one-layer-on-a-cap
   - caption: Part V. Language models
     numbered: 1
     chapters:

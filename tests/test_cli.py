@@ -35,7 +35,7 @@ def test_claims_lists_all_38(iclab):
     assert (code, len(rows)) == (0, 38)
     for row in rows:
         assert {"id", "claim", "paper", "ours", "scale", "verdict", "chapter"} <= set(row)
-        tested = row["id"][0] in "TBL" and row["id"] != "T11"
+        tested = row["id"][0] in "TBLD" and row["id"] != "T11"
         assert (row["verdict"] != "pending") == bool(row["ours"] and row["rule"]) == tested
     assert "C5   PENDING" in iclab("claims")[1]
 

@@ -3,6 +3,8 @@
 from iclab.bayes import claims as bayes_claims
 from iclab.bayes import experiments as bayes_experiments
 from iclab.core import claims
+from iclab.diversity import claims as diversity_claims
+from iclab.diversity import experiments as diversity_experiments
 from iclab.llm import experiments as llm_experiments
 from iclab.llr import claims as llr_claims
 from iclab.llr import experiments as llr_experiments
@@ -15,10 +17,11 @@ EXPERIMENTS = {
         *temperature_experiments.EXPERIMENTS,
         *bayes_experiments.EXPERIMENTS,
         *llr_experiments.EXPERIMENTS,
+        *diversity_experiments.EXPERIMENTS,
         *llm_experiments.EXPERIMENTS,
     )
 }
-RULES = (*temperature_claims.RULES, *bayes_claims.RULES, *llr_claims.RULES)
+RULES = (*temperature_claims.RULES, *bayes_claims.RULES, *llr_claims.RULES, *diversity_claims.RULES)
 
 
 def ledger() -> list[claims.Row]:

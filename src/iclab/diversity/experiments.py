@@ -64,7 +64,8 @@ def _measure_transition(config: Config, case: Case, trained: training.Trained) -
     fits = (baselines.least_squares(inside.xs[:, :k], inside.ys[:, :k]) for k in range(last + 1))
     scaled = (evaluation.band_prompts(key, problem, cap, count // 4, radius) for radius in RADII)
 
-    far = evaluation.band_prompts(_key(case, "far"), problem, FAR_BAND, config["tested_by_bayes"])
+    tasks = np.asarray(problem.tasks(_key(case, "far tasks"), *FAR_BAND, config["tested_by_bayes"]))
+    far = jax.device_get(problem.prompts(_key(case, "far"), tasks))
     bayes = baselines.posterior_mean(
         _key(case, "posterior"), far.xs[:, :-1], far.ys[:, :-1], case["angle"], problem.noise_std
     )
@@ -74,7 +75,8 @@ def _measure_transition(config: Config, case: Case, trained: training.Trained) -
             evaluation.estimate_errors(w, inside, k).mean() for k, w in enumerate(fits)
         ],
         "radii": [evaluation.errors(model, prompts).mean[-1] for prompts in scaled],
-        "bayes_far": evaluation.estimate_errors(bayes, far, last).mean(),
+        # The mean over queries in closed form, since these prompts are few.
+        "bayes_far": np.mean(np.sum((bayes - tasks) ** 2, axis=1)),
     }
     return _measure_bands(config, case, trained) | _rounded(found)
 
