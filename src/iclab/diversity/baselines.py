@@ -141,7 +141,8 @@ def _best_fit(xs: np.ndarray, ys: np.ndarray, tasks: np.ndarray, angle: float) -
     gram, moment = xs.T @ xs, ys @ xs
     starts = tasks[np.argsort(_misfits(xs, ys, tasks))[:_STARTS]]
     w = _project(np.vstack([starts, np.linalg.pinv(xs) @ ys]), angle)
-    step = 1 / np.linalg.norm(gram, 2)
+    # Under the longest safe step, at which starts that tie could all land on one point.
+    step = 0.9 / np.linalg.norm(gram, 2)
     for _ in range(_MOST_ITERATIONS):
         w, before = _project(w - step * (w @ gram - moment), angle), w
         if abs(w - before).max() < 1e-8:
