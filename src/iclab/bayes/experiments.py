@@ -9,7 +9,7 @@ from iclab.bayes import mixtures, risk
 from iclab.bayes.pretraining import Recipe
 from iclab.bayes.tasks import Mixture, Prompts
 from iclab.core import training
-from iclab.core.experiments import Case, Config, Experiment, TrainingExperiment, case_key
+from iclab.core.experiments import Case, Config, Experiment, TrainingExperiment, case_key, seed_key
 
 # The Wasserstein distances by which the inputs are moved, each in both directions.
 DISTANCES = [0.0125, 0.025, 0.05, 0.1, 0.2, 0.4]
@@ -17,18 +17,13 @@ DISTANCES = [0.0125, 0.025, 0.05, 0.1, 0.2, 0.4]
 LEAST_SQUARES_FROM = 6
 
 
-def _seed_key(case: Case, purpose: str) -> jax.Array:
-    # All cases of a seed share their prompts, so that differences between them are paired.
-    return case_key({"seed": case["seed"]}, purpose)
-
-
 def _model_job(config: Config, case: Case) -> training.Job:
     recipe = Recipe(case["model"], config["widths"][case["model"]], **config["recipe"])
-    return recipe.job(_seed_key(case, "training"), mixtures.curves())
+    return recipe.job(seed_key(case, "training"), mixtures.curves())
 
 
 def _measure_model(config: Config, case: Case, trained: training.Trained) -> dict[str, Any]:
-    mixture, length, key = mixtures.curves(), config["recipe"]["length"], _seed_key(case, "test")
+    mixture, length, key = mixtures.curves(), config["recipe"]["length"], seed_key(case, "test")
 
     def split(
         predictor: risk.Predictor, law: Mixture = mixture, size: str = "tested", **options: Any
@@ -56,7 +51,7 @@ def _measure_model(config: Config, case: Case, trained: training.Trained) -> dic
         ]
 
     xs, ys = jax.device_get(mixture.sample(key, length, 1000).shown)
-    order = np.asarray(jax.random.permutation(_seed_key(case, "order"), length))
+    order = np.asarray(jax.random.permutation(seed_key(case, "order"), length))
     reordered = xs[:, [*order, length]], ys[:, order]
     for name, predictor in (("bayes", mixture.predict), ("model", trained.model)):
         found[f"{name}_order_effect"] = abs(predictor(xs, ys) - predictor(*reordered))[:, -1].max()
@@ -68,14 +63,14 @@ def _sweep_recipe(config: Config, case: Case) -> Recipe:
 
 
 def _sweep_job(config: Config, case: Case) -> training.Job:
-    return _sweep_recipe(config, case).job(_seed_key(case, "training"), mixtures.separated())
+    return _sweep_recipe(config, case).job(seed_key(case, "training"), mixtures.separated())
 
 
 def _measure_sweep(config: Config, case: Case, trained: training.Trained) -> dict[str, Any]:
     length = _sweep_recipe(config, case).length
     test, validation = (
         risk.decompose(
-            _seed_key(case, purpose),
+            seed_key(case, purpose),
             mixtures.separated(),
             trained.model,
             length,

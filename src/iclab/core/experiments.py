@@ -63,6 +63,11 @@ def case_key(case: Case, purpose: str) -> PRNGKeyArray:
     return jax.random.fold_in(jax.random.key(case["seed"]), np.uint32(zlib.crc32(label.encode())))
 
 
+def seed_key(case: Case, purpose: str) -> PRNGKeyArray:
+    """A key that all cases of one seed share, so that differences between them are paired."""
+    return case_key({"seed": case["seed"]}, purpose)
+
+
 def configuration(experiment: Experiment | TrainingExperiment, scale: str) -> Config:
     """The experiment's configuration at one scale, as it reads back from JSON."""
     if scale not in experiment.configs:

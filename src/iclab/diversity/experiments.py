@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from iclab.core import training
-from iclab.core.experiments import Case, Config, TrainingExperiment, case_key
+from iclab.core.experiments import Case, Config, TrainingExperiment, seed_key
 from iclab.diversity import baselines, evaluation
 from iclab.diversity.evaluation import BANDS, FAR_BAND
 from iclab.diversity.pretraining import Recipe, task_pool
@@ -28,14 +28,9 @@ def setup(config: Config, setting: str = "base") -> tuple[Problem, Recipe]:
     )
 
 
-def _key(case: Case, purpose: str) -> jax.Array:
-    # All cases of a seed start from the same weights and are tested on the same prompts.
-    return case_key({"seed": case["seed"]}, purpose)
-
-
 def _job(config: Config, case: Case) -> training.Job:
     problem, recipe = setup(config, case.get("setting", "base"))
-    return recipe.job(_key(case, "training"), problem, case["angle"], case.get("pool") or None)
+    return recipe.job(seed_key(case, "training"), problem, case["angle"], case.get("pool") or None)
 
 
 def _measure_ends(config: Config, case: Case, trained: training.Trained) -> dict[str, Any]:
@@ -43,7 +38,7 @@ def _measure_ends(config: Config, case: Case, trained: training.Trained) -> dict
     problem, _ = setup(config, case.get("setting", "base"))
     found = {}
     for name, band in {"cap": (0, case["angle"]), "far": FAR_BAND}.items():
-        prompts = evaluation.band_prompts(_key(case, name), problem, band, config["tested"])
+        prompts = evaluation.band_prompts(seed_key(case, name), problem, band, config["tested"])
         found[name], found[f"{name}_stderr"] = evaluation.errors(trained.model, prompts).at(-1)
         found[f"{name}_null"] = prompts.clean.var()
     return _rounded(found)
@@ -51,7 +46,7 @@ def _measure_ends(config: Config, case: Case, trained: training.Trained) -> dict
 
 def _measure_bands(config: Config, case: Case, trained: training.Trained) -> dict[str, Any]:
     problem, _ = setup(config, case.get("setting", "base"))
-    key, count = _key(case, "bands"), config["tested_per_band"]
+    key, count = seed_key(case, "bands"), config["tested_per_band"]
     prompts = (evaluation.band_prompts(key, problem, band, count) for band in BANDS)
     bands = [evaluation.errors(trained.model, band).mean[-1] for band in prompts]
     return _measure_ends(config, case, trained) | _rounded({"bands": bands})
@@ -59,15 +54,21 @@ def _measure_bands(config: Config, case: Case, trained: training.Trained) -> dic
 
 def _measure_transition(config: Config, case: Case, trained: training.Trained) -> dict[str, Any]:
     (problem, _), model, cap = setup(config), trained.model, (0, case["angle"])
-    key, count, last = _key(case, "cap"), config["tested"], problem.examples - 1
+    key, count, last = seed_key(case, "cap"), config["tested"], problem.examples - 1
     inside = evaluation.band_prompts(key, problem, cap, count)
     fits = (baselines.least_squares(inside.xs[:, :k], inside.ys[:, :k]) for k in range(last + 1))
     scaled = (evaluation.band_prompts(key, problem, cap, count // 4, radius) for radius in RADII)
 
-    tasks = np.asarray(problem.tasks(_key(case, "far tasks"), *FAR_BAND, config["tested_by_bayes"]))
-    far = jax.device_get(problem.prompts(_key(case, "far"), tasks))
+    tasks = np.asarray(
+        problem.tasks(seed_key(case, "far tasks"), *FAR_BAND, config["tested_by_bayes"])
+    )
+    far = jax.device_get(problem.prompts(seed_key(case, "far"), tasks))
     bayes = baselines.posterior_mean(
-        _key(case, "posterior"), far.xs[:, :-1], far.ys[:, :-1], case["angle"], problem.noise_std
+        seed_key(case, "posterior"),
+        far.xs[:, :-1],
+        far.ys[:, :-1],
+        case["angle"],
+        problem.noise_std,
     )
     found = {
         "by_length": evaluation.errors(model, inside).mean,
@@ -85,10 +86,12 @@ def _measure_phase(config: Config, case: Case, trained: training.Trained) -> dic
     found, (problem, _) = _measure_ends(config, case, trained), setup(config)
     if case["pool"] == FRESH:
         return found
-    pool = task_pool(_key(case, "training"), problem, case["angle"], case["pool"])
+    pool = task_pool(seed_key(case, "training"), problem, case["angle"], case["pool"])
     tasks = np.resize(pool, (config["tested"], problem.dim))
-    seen = jax.device_get(problem.prompts(_key(case, "pool"), tasks))
-    new = evaluation.band_prompts(_key(case, "cap"), problem, (0, case["angle"]), config["tested"])
+    seen = jax.device_get(problem.prompts(seed_key(case, "pool"), tasks))
+    new = evaluation.band_prompts(
+        seed_key(case, "cap"), problem, (0, case["angle"]), config["tested"]
+    )
     lookup = baselines.pool_posterior_mean(new.xs[:, :-1], new.ys[:, :-1], pool, problem.noise_std)
     return found | _rounded(
         {

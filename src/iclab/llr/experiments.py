@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from iclab.core import training
-from iclab.core.experiments import Case, Config, TrainingExperiment, case_key
+from iclab.core.experiments import Case, Config, TrainingExperiment, case_key, seed_key
 from iclab.llr import evaluation, metrics, theory
 from iclab.llr.pretraining import Recipe
 from iclab.llr.tasks import ShiftedMean, Task, Variance
@@ -89,7 +89,7 @@ def _measure_ablation(config: Config, case: Case, trained: training.Trained) -> 
 
 
 def _measure_priors(config: Config, case: Case, trained: training.Trained) -> dict[str, Any]:
-    task, key = TASKS[case["task"]], case_key({"seed": case["seed"]}, "unequal priors")
+    task, key = TASKS[case["task"]], seed_key(case, "unequal priors")
     test = jax.device_get(Recipe(random_prior=True).episodes(key, task, config["episodes"]))
     fair, model = evaluation.references(task, test)["bayes"], trained.model.logits(test)
     logits = {"model": model, "fair_bayes": fair, "bayes": fair + theory.prior_logit(test.ys)}
