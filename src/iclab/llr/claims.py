@@ -126,12 +126,12 @@ def ablation_accuracy(result: Result, ablation: str, rule: str = "model") -> Est
 
 
 def _ablations(result: Result) -> Finding:
-    """Each accuracy is within 3 points of the paper's. With one seed the standard errors cover the
-    test episodes, not the training."""
-    found = {name: ablation_accuracy(result, name) for name in result.config["grid"]["ablation"]}
+    """Each of the eight accuracies is within 3 points of the paper's. With one seed the standard
+    errors cover the test episodes, and not the training."""
+    found = {name: ablation_accuracy(result, name) for name in PAPER_ABLATIONS}
     margins = [
-        Estimate(3 - abs(mean - PAPER_ABLATIONS[name]), stderr)
-        for name, (mean, stderr) in found.items()
+        Estimate(3 - abs(found[name].mean - paper), found[name].stderr)
+        for name, paper in PAPER_ABLATIONS.items()
     ]
     return _finding(result, ", ".join(f"{name} {x:.1f}" for name, x in found.items()), *margins)
 
