@@ -1,10 +1,12 @@
 """The files of a Hugging Face checkpoint, in a folder or on the hub."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 from safetensors import SafetensorError, safe_open
 
@@ -84,8 +86,9 @@ def damaged(path: Path, cause: Exception) -> CorruptFileError:
 class Tensors:
     """A checkpoint's weights, read one at a time so that no second copy of them all is held."""
 
-    def __init__(self, files: list[Path], prefix: str) -> None:
+    def __init__(self, files: list[Path], prefix: str, dtype: str = "float32") -> None:
         """Names are given without `prefix`, which some checkpoints have and some lack."""
+        self._dtype = dtype
         self._unread: dict[str, tuple[Path, str]] = {}
         for path in files:
             try:
@@ -100,14 +103,27 @@ class Tensors:
 
     def take(self, name: str, *shape: int) -> Float[Array, "..."]:
         """The tensor `name` in float32. It must have this shape."""
+        return jnp.asarray(self._read(name, shape), jnp.float32)
+
+    def matrix(self, name: str, rows: int, columns: int) -> Float[Array, "rows columns"]:
+        """The weight of a layer's linear map, in the type that was asked for."""
+        return jnp.asarray(self._read(name, (rows, columns)), self._dtype)
+
+    def rest(self) -> Iterator[tuple[str, np.ndarray]]:
+        """The weights that are still unread, in float32 and under their stored names."""
+        for name, (_, stored_name) in list(self._unread.items()):
+            if not name.endswith(_BUFFERS):
+                yield stored_name, self._read(name).astype(np.float32)
+
+    def _read(self, name: str, shape: tuple[int, ...] | None = None) -> np.ndarray:
         if name not in self._unread:
             raise InputError(f"config.json calls for the tensor {name}, which the weights lack")
         path, stored_name = self._unread.pop(name)
         with safe_open(path, "numpy") as file:
-            tensor = file.get_tensor(stored_name)
-        if tensor.shape != shape:
+            tensor: np.ndarray = file.get_tensor(stored_name)
+        if shape not in (None, tensor.shape):
             raise InputError(f"{name} has shape {tensor.shape}, but config.json calls for {shape}")
-        return jnp.asarray(tensor, jnp.float32)
+        return tensor
 
     def unembedding(
         self, embedding: Float[Array, "vocabulary width"], tied: bool

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -25,14 +26,34 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
+def _product(x: Array, weight: Array) -> Array:
+    return jnp.matmul(x.astype(weight.dtype), weight, preferred_element_type=jnp.float32)
+
+
+@jax.custom_vjp
+def _frozen_product(x: Array, weight: Array, transposed: Array) -> Array:
+    return _product(x, weight)
+
+
+_frozen_product.defvjp(
+    lambda x, weight, transposed: (_product(x, weight), transposed),
+    lambda transposed, slope: (_product(slope, transposed), None, None),
+)
+
+
 class Linear(eqx.Module):
-    """An affine map of each token."""
+    """An affine map of each token. It multiplies in its weight's type, and sums in float32."""
 
     weight: Float[Array, "inputs outputs"]
     bias: Float[Array, " outputs"] | None
+    transposed: Float[Array, "outputs inputs"] | None = None
 
     def __call__(self, x: Float[Array, "tokens inputs"]) -> Float[Array, "tokens outputs"]:
-        return x @ self.weight if self.bias is None else x @ self.weight + self.bias[None, :]
+        if self.transposed is None:
+            y = _product(x, self.weight)
+        else:
+            y = _frozen_product(x, self.weight, self.transposed)
+        return y if self.bias is None else y + self.bias[None, :]
 
 
 class Norm(eqx.Module):
@@ -58,12 +79,12 @@ class Attention(eqx.Module):
     output: Linear
     frequencies: Float[Array, " half_head_dim"] | None
     head_dim: int = eqx.field(static=True)
+    head_gains: Float[Array, " heads"] | None = None
 
     def __call__(
         self, x: Hidden, chunk: Chunk, cache: LayerCache, scale: Float[Array, " heads"]
     ) -> tuple[Hidden, LayerCache]:
-        queries = self._rotate(self._split(self.query(x)), chunk) * scale[:, None, None]
-        keys = self._rotate(self._split(self.key(x)), chunk)
+        queries, keys = self.queries_and_keys(x, chunk, scale)
         values = self._split(self.value(x))
         all_keys = jnp.concatenate([cache[0], keys], axis=1)
         all_values = jnp.concatenate([cache[1], values], axis=1)
@@ -71,13 +92,26 @@ class Attention(eqx.Module):
         groups, tokens = len(keys), len(x)
         scores = queries.reshape(groups, -1, self.head_dim) @ all_keys.mT
         mask = jnp.tile(jnp.where(chunk.visible, 0.0, -jnp.inf), (len(queries) // groups, 1))
-        mixed = jax.nn.softmax(scores + mask[None]) @ all_values
-        mixed = mixed.reshape(-1, tokens, self.head_dim).swapaxes(0, 1).reshape(tokens, -1)
+        scores = scores + mask[None]
+        # Softmax, with its division put after the product, where there are fewer numbers.
+        weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+        mixed = (weights @ all_values / weights.sum(-1, keepdims=True)).reshape(queries.shape)
+        if self.head_gains is not None:
+            mixed = mixed * self.head_gains[:, None, None]
 
-        return self.output(mixed), (
-            cache[0].at[:, chunk.slots].set(keys, mode="drop"),
-            cache[1].at[:, chunk.slots].set(values, mode="drop"),
-        )
+        if cache[0].size:
+            cache = (
+                cache[0].at[:, chunk.slots].set(keys, mode="drop"),
+                cache[1].at[:, chunk.slots].set(values, mode="drop"),
+            )
+        return self.output(mixed.swapaxes(0, 1).reshape(tokens, -1)), cache
+
+    def queries_and_keys(
+        self, x: Hidden, chunk: Chunk, scale: Float[Array, " heads"]
+    ) -> tuple[Heads, Heads]:
+        """The vectors whose inner products are the scores."""
+        queries, keys = (self._rotate(self._split(f(x)), chunk) for f in (self.query, self.key))
+        return queries * scale[:, None, None], keys
 
     def _split(self, x: Float[Array, "tokens features"]) -> Heads:
         return x.reshape(len(x), -1, self.head_dim).swapaxes(0, 1)
@@ -117,11 +151,14 @@ class Block(eqx.Module):
 
 
 # Compiling one block, not the stack, keeps compile time and memory independent of depth.
+# A gradient keeps the linear maps' outputs and recomputes the scores, which are far more.
 @full_precision
 @jax.jit
-def _run_block(
+@functools.partial(jax.checkpoint, policy=jax.checkpoint_policies.dots_with_no_batch_dims_saveable)
+def run_block(
     block: Block, x: Hidden, chunk: Chunk, cache: LayerCache, temperature: Float[Array, " heads"]
 ) -> tuple[Hidden, LayerCache]:
+    """One layer's output for a chunk, and its cache for the next chunk."""
     scale = block.score_scale / temperature
     attended, cache = block.attention(block.attention_norm(x), chunk, cache, scale)
     x = x + attended
@@ -154,17 +191,46 @@ class Decoder(eqx.Module):
         zeros = jnp.zeros((groups, capacity, attention.head_dim), self.embedding.dtype)
         return [(zeros, zeros)] * len(self.blocks)
 
+    def with_head_gains(self, gains: Float[Array, "layers heads"]) -> "Decoder":
+        """The same model with each head's output multiplied by a number."""
+        return eqx.tree_at(
+            lambda decoder: [block.attention.head_gains for block in decoder.blocks],
+            self,
+            list(gains),
+            is_leaf=lambda leaf: leaf is None,
+        )
+
+    def for_gradients(self) -> "Decoder":
+        """The same model, for gradients with respect to anything but its matrices.
+
+        A CPU multiplies by a bfloat16 matrix twice as fast as by its transpose. There the
+        transposes are kept too, which takes the memory that float32 would.
+        """
+
+        def prepare(part: Any) -> Any:
+            slow = isinstance(part, Linear) and part.weight.dtype == jnp.bfloat16
+            return Linear(part.weight, part.bias, part.weight.T) if slow else part
+
+        if jax.default_backend() != "cpu":
+            return self
+        prepared: Decoder = jax.tree.map(prepare, self, is_leaf=lambda x: isinstance(x, Linear))
+        return prepared
+
+    def embed(self, chunk: Chunk) -> Hidden:
+        """The first layer's input."""
+        x = self.embedding[chunk.tokens]
+        if self.position_embedding is None:
+            return x
+        return x + self.position_embedding[chunk.positions]
+
     def __call__(
         self, chunk: Chunk, cache: list[LayerCache], temperature: Float[Array, "layers heads"]
     ) -> tuple[Hidden, list[LayerCache]]:
         """The last layer's states for a chunk, and the cache for the next chunk."""
         chunk = jax.device_put(chunk)
-        x = self.embedding[chunk.tokens]
-        if self.position_embedding is not None:
-            x = x + self.position_embedding[chunk.positions]
-        updated = []
+        x, updated = self.embed(chunk), []
         for block, layer_cache, by_head in zip(self.blocks, cache, temperature, strict=True):
-            x, layer_cache = _run_block(block, x, chunk, layer_cache, by_head)
+            x, layer_cache = run_block(block, x, chunk, layer_cache, by_head)
             updated.append(layer_cache)
         return x, updated
 

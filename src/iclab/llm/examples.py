@@ -28,6 +28,11 @@ class Example(NamedTuple):
     output: str
     wrong: str | None = None
 
+    @property
+    def words(self) -> tuple[str, ...]:
+        """The input without its letter case and spacing. Equal words mean the same question."""
+        return tuple(self.input.casefold().split())
+
 
 def read_examples(
     path: str | Path,

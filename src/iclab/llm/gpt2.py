@@ -1,8 +1,11 @@
 """GPT-2's settings and tensor names."""
 
+import re
 from collections.abc import Callable
 
 import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
 
 from iclab.llm.checkpoint import Tensors
 from iclab.llm.decoder import ACTIVATIONS, Attention, Block, Decoder, FeedForward, Linear, Norm
@@ -25,7 +28,7 @@ def builder(settings: Settings) -> Callable[[Tensors], Decoder]:
 
     def build(tensors: Tensors) -> Decoder:
         def linear(name: str, inputs: int, outputs: int) -> Linear:
-            weight = tensors.take(f"{name}.weight", inputs, outputs)
+            weight = tensors.matrix(f"{name}.weight", inputs, outputs)
             return Linear(weight, tensors.take(f"{name}.bias", outputs))
 
         def norm(name: str) -> Norm:
@@ -34,9 +37,9 @@ def builder(settings: Settings) -> Callable[[Tensors], Decoder]:
 
         def block(index: int) -> Block:
             name = f"h.{index}"
-            weights = jnp.split(tensors.take(f"{name}.attn.c_attn.weight", width, 3 * width), 3, 1)
+            joined = tensors.matrix(f"{name}.attn.c_attn.weight", width, 3 * width)
             biases = jnp.split(tensors.take(f"{name}.attn.c_attn.bias", 3 * width), 3)
-            query, key, value = map(Linear, weights, biases)
+            query, key, value = map(Linear, jnp.split(joined, 3, 1), biases)
             output = linear(f"{name}.attn.c_proj", width, width)
             up = linear(f"{name}.mlp.c_fc", width, inner)
             down = linear(f"{name}.mlp.c_proj", inner, width)
@@ -60,3 +63,10 @@ def builder(settings: Settings) -> Callable[[Tensors], Decoder]:
         )
 
     return build
+
+
+def fold(name: str, tensor: np.ndarray, by_head: Float[np.ndarray, "layers heads"]) -> None:
+    """Divide the part of a stored tensor that makes queries by their heads' temperatures."""
+    if found := re.search(r"h\.(\d+)\.attn\.c_attn\.", name):
+        width = tensor.shape[-1] // 3
+        tensor[..., :width] /= by_head[int(found[1])].repeat(width // by_head.shape[1])

@@ -1,5 +1,6 @@
 """Llama's settings and tensor names."""
 
+import re
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -39,7 +40,7 @@ def builder(settings: Settings) -> Callable[[Tensors], Decoder]:
             def linear(part: str, kind: str, inputs: int, outputs: int) -> Linear:
                 name = f"layers.{index}.{part}.{kind}_proj"
                 bias = tensors.take(f"{name}.bias", outputs) if biased[part] else None
-                return Linear(tensors.take(f"{name}.weight", outputs, inputs).T, bias)
+                return Linear(tensors.matrix(f"{name}.weight", outputs, inputs).T, bias)
 
             attention = Attention(
                 query=linear("self_attn", "q", width, heads * head_dim),
@@ -75,6 +76,12 @@ def builder(settings: Settings) -> Callable[[Tensors], Decoder]:
         )
 
     return build
+
+
+def fold(name: str, tensor: np.ndarray, by_head: Float[np.ndarray, "layers heads"]) -> None:
+    """Divide a stored tensor that makes queries by their heads' temperatures."""
+    if found := re.search(r"layers\.(\d+)\.self_attn\.q_proj\.", name):
+        tensor.T[...] /= by_head[int(found[1])].repeat(len(tensor) // by_head.shape[1])
 
 
 def _rotary_frequencies(settings: Settings, head_dim: int, window: int) -> Float[Array, " half"]:

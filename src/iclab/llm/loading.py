@@ -5,24 +5,33 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
+from iclab.core.errors import InputError
 from iclab.llm import gpt2, llama
 from iclab.llm.checkpoint import Checkpoint, Tensors, damaged
 from iclab.llm.models import LanguageModel
 from iclab.llm.settings import Settings
 from iclab.llm.text import TextCodec
 
-_ARCHITECTURES = {"gpt2": gpt2, "llama": llama}
+ARCHITECTURES = {"gpt2": gpt2, "llama": llama}
+DTYPES = ("float32", "bfloat16")
 
 
-def load(source: str | Path, ignore_settings: Collection[str] = ()) -> LanguageModel:
-    """Load a GPT-2 or Llama model, in float32, from a folder or by its name on the hub.
+def load(
+    source: str | Path, ignore_settings: Collection[str] = (), dtype: str = "float32"
+) -> LanguageModel:
+    """Load a GPT-2 or Llama model from a folder, or by its name on the hub.
 
     It needs ``config.json``, ``tokenizer.json`` and safetensors weights. A setting that iclab
     doesn't know is refused by name, unless it is listed in `ignore_settings`.
+
+    With ``dtype="bfloat16"`` the layers' matrices are held and multiplied in that type, which
+    halves their memory. Embeddings, attention scores and sums stay in float32.
     """
+    if dtype not in DTYPES:
+        raise InputError(f"dtype must be {' or '.join(DTYPES)}, but got {dtype!r}")
     checkpoint = Checkpoint(source)
     settings = Settings(checkpoint.json("config.json"))
-    architecture = _ARCHITECTURES[settings.choice("model_type", None, _ARCHITECTURES)]
+    architecture = ARCHITECTURES[settings.choice("model_type", None, ARCHITECTURES)]
     build = architecture.builder(settings)
     start_id, end_ids = settings.take("bos_token_id", None), settings.take("eos_token_id", [])
     settings.refuse_unread(ignore_settings)
@@ -34,7 +43,7 @@ def load(source: str | Path, ignore_settings: Collection[str] = ()) -> LanguageM
         raise damaged(path, error) from error
     codec = TextCodec(tokenizer, start_id, end_ids if isinstance(end_ids, list) else [end_ids])
 
-    tensors = Tensors(checkpoint.weight_files(), architecture.TENSOR_PREFIX)
+    tensors = Tensors(checkpoint.weight_files(), architecture.TENSOR_PREFIX, dtype)
     decoder = build(tensors)
     tensors.refuse_unread()
     return LanguageModel(checkpoint.name, decoder, codec)

@@ -18,7 +18,8 @@ from iclab.llm.text import TextCodec
 Request = tuple[str, Sequence[str]]
 Progress = Callable[[float], object]
 _CHUNK = prefix_tree.CHUNK_SIZES[-1]
-_ROWS_READ_AT_ONCE = 64
+# Logits are computed for one of these two numbers of rows at a time.
+_FEW_ROWS, _MANY_ROWS = 16, 64
 
 
 class Grades(NamedTuple):
@@ -55,6 +56,10 @@ class LanguageModel:
         """The most tokens that the model can read."""
         return self.decoder.window
 
+    def fits(self, prompt: str, answer: str) -> bool:
+        """Whether the prompt and its answer fit in the window."""
+        return sum(map(len, self.codec.encode_pair(prompt, answer))) <= self.window
+
     def logits(self, ids: Any, temperature: Any = 1.0) -> Float[Array, "tokens vocabulary"]:
         """The next token's logits after each of the tokens `ids`."""
         ids = np.asarray(ids)
@@ -62,7 +67,7 @@ class LanguageModel:
             raise InputError(
                 f"ids must be a non-empty row of integers, not {ids.dtype} of shape {ids.shape}"
             )
-        chunks = self._run(prefix_tree.merge([ids.tolist()]), self._by_head(temperature))
+        chunks = self._run(prefix_tree.merge([ids.tolist()]), self.by_head(temperature))
         return jnp.concatenate([self.decoder.logits(states) for states, _ in chunks])[: len(ids)]
 
     def log_likelihood(
@@ -107,7 +112,7 @@ class LanguageModel:
     def generate(self, prompt: str, max_new_tokens: int, temperature: Any = 1.0) -> str:
         """The text that greedy decoding adds to `prompt`. An end-of-text token stops it."""
         steps = checks.count("max_new_tokens", max_new_tokens, least=0)
-        by_head, ids = self._by_head(temperature), self.codec.encode(prompt)
+        by_head, ids = self.by_head(temperature), self.codec.encode(prompt)
         length = len(ids) + max(steps - 1, 0)
         for states, cache in self._run(prefix_tree.merge([ids]), by_head, length):  # noqa: B007
             pass
@@ -124,7 +129,8 @@ class LanguageModel:
                 state, cache = self.decoder(chunk, cache, by_head)
         return self.codec.decode(new, after=ids)
 
-    def _by_head(self, temperature: Any) -> Float[Array, "layers heads"]:
+    def by_head(self, temperature: Any) -> Float[Array, "layers heads"]:
+        """A temperature of any accepted shape, checked and spread over the heads."""
         values = checks.positive_array("temperature", temperature).astype(jnp.float32)
         shape = (self.layers, self.heads)
         if values.shape not in ((), shape[:1], shape):
@@ -159,22 +165,19 @@ class LanguageModel:
         progress: Progress | None = None,
     ) -> list[tuple[Float[np.ndarray, " targets"], Int[np.ndarray, " targets"]]]:
         """For each (given, targets): each target's log-probability, and the likeliest token."""
-        by_head = self._by_head(temperature)
+        by_head = self.by_head(temperature)
         if not pairs:
             return []
-        tree = prefix_tree.merge([given + targets[:-1] for given, targets in pairs])
-        counts = [len(targets) for _, targets in pairs]
-        nodes = np.concatenate([path[-n:] for path, n in zip(tree.paths, counts, strict=True)])
-        targets = np.concatenate([targets for _, targets in pairs])
+        tree, nodes, targets, counts = prefix_tree.predictions(pairs)
         log_probs, greedy = np.empty(len(nodes)), np.empty(len(nodes), int)
 
         for index, (states, _) in enumerate(self._run(tree, by_head)):
             (here,) = np.nonzero(nodes // _CHUNK == index)
-            for start in range(0, len(here), _ROWS_READ_AT_ONCE):
-                rows = here[start : start + _ROWS_READ_AT_ONCE]
-                padded = np.resize(rows, _ROWS_READ_AT_ONCE)
+            for start in range(0, len(here), _MANY_ROWS):
+                rows = here[start : start + _MANY_ROWS]
+                padded = np.resize(rows, _FEW_ROWS if len(rows) <= _FEW_ROWS else _MANY_ROWS)
                 logits = self.decoder.logits(states[nodes[padded] % _CHUNK])
-                log_probs[padded], greedy[padded] = _read(logits, targets[padded])
+                log_probs[padded], greedy[padded] = read_logits(logits, targets[padded])
             if progress:
                 progress(min(_CHUNK, len(tree.tokens) - index * _CHUNK) / len(tree.tokens))
         ends = np.cumsum(counts)[:-1]
@@ -182,8 +185,9 @@ class LanguageModel:
 
 
 @jax.jit
-def _read(
+def read_logits(
     logits: Float[Array, "rows vocabulary"], targets: Int[Array, " rows"]
 ) -> tuple[Float[Array, " rows"], Int[Array, " rows"]]:
+    """Each row's log-probability of its target, and its likeliest token."""
     chosen = jnp.take_along_axis(logits, targets[:, None], axis=1)[:, 0]
     return chosen - jax.nn.logsumexp(logits, axis=1), logits.argmax(axis=1)

@@ -24,6 +24,15 @@ class Tree(NamedTuple):
     paths: list[Int[np.ndarray, " length"]]
 
 
+class Predictions(NamedTuple):
+    """The node at which each target token is predicted, and how many targets each pair has."""
+
+    tree: Tree
+    nodes: Int[np.ndarray, " targets"]
+    targets: Int[np.ndarray, " targets"]
+    counts: list[int]
+
+
 class Chunk(NamedTuple):
     """Consecutive nodes, padded. A node whose slot is past the cache's end is not cached."""
 
@@ -52,6 +61,14 @@ def merge(sequences: Sequence[Sequence[int]]) -> Tree:
     return Tree(np.array(tokens), np.array(depths), [paths[i] for i in range(len(sequences))])
 
 
+def predictions(pairs: Sequence[tuple[list[int], list[int]]]) -> Predictions:
+    """The tree in which each pair's second list of tokens is predicted after its first."""
+    tree = merge([given + targets[:-1] for given, targets in pairs])
+    counts = [len(targets) for _, targets in pairs]
+    nodes = np.concatenate([path[-n:] for path, n in zip(tree.paths, counts, strict=True)])
+    return Predictions(tree, nodes, np.concatenate([targets for _, targets in pairs]), counts)
+
+
 def cache_capacity(length: int) -> int:
     """The size of cache to use for sequences of up to `length` tokens."""
     power_of_two = max(_SMALLEST_CACHE, 1 << (length - 1).bit_length())
@@ -64,12 +81,14 @@ def chunk(
 ) -> Chunk:
     """Consecutive nodes of a tree, each able to see itself and its ancestors and nothing else."""
     real = len(tokens)
-    size = next(size for size in CHUNK_SIZES if size >= real)
+    # Only a whole prompt, run without a cache, is longer than the last of the sizes.
+    step = max(64, 1 << max(0, real.bit_length() - 4))
+    size = next((size for size in CHUNK_SIZES if size >= real), real + -real % step)
     # Padding nodes are roots, which no other node sees.
     tokens, depths = (np.pad(a, (0, size - real)).astype(np.int32) for a in (tokens, depths))
     later = np.tri(size, k=-1, dtype=bool)
     # Node j is above node i unless the walk from j to i climbs back to j's depth.
-    shallowest = np.minimum.accumulate(np.where(later, depths[:, None], capacity), axis=0)
+    shallowest = np.minimum.accumulate(np.where(later, depths[:, None], depths.max() + 1), 0)
     in_chunk = np.tri(size, dtype=bool) & (shallowest > depths[None, :])
     in_cache = np.arange(capacity)[None, :] < np.minimum.accumulate(depths)[:, None]
     slots = np.where(in_chunk[real - 1], depths, capacity).astype(np.int32)

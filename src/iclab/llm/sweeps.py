@@ -98,10 +98,7 @@ def sweep(
     checks.count("the number of temperatures", len(temperatures), least=1)
     checks.count("the number of questions", len(task.questions), least=2)
 
-    def fits(prompt: str, answer: str) -> bool:
-        return sum(map(len, model.codec.encode_pair(prompt, answer))) <= model.window
-
-    prompts = task.prompts(key, shots, noise, fits)
+    prompts = task.prompts(key, shots, noise, model.fits)
     answers = [(p, question.output) for p, question in zip(prompts, task.questions, strict=True)]
     with tqdm(desc="sweep", total=len(temperatures), bar_format=_BAR, disable=not progress) as bar:
 

@@ -56,7 +56,7 @@ class Task:
         """
         if not 0 <= noise <= 1:
             raise InputError(f"noise is a share between 0 and 1, but got {noise}")
-        rng = np.random.default_rng(jax.random.bits(key, (4,), "uint32").tolist())
+        rng = generator(key)
         pool = [self.pool[index] for index in rng.permutation(len(self.pool))]
         answers = [example.output for example in pool]
         all_alike = len(set(answers)) < 2
@@ -86,7 +86,7 @@ class Task:
         pool = self.noisy_pool(key, noise)
         prompts, shortened = [], 0
         for number, question in enumerate(self.questions, start=1):
-            others = (demo for demo in pool if _words(demo) != _words(question))
+            others = (demo for demo in pool if demo.words != question.words)
             shown = list(itertools.islice(others, shots))
             if len(shown) < shots:
                 raise InputError(
@@ -108,8 +108,9 @@ class Task:
         return prompts
 
 
-def _words(example: Example) -> list[str]:
-    return example.input.casefold().split()
+def generator(key: PRNGKeyArray) -> np.random.Generator:
+    """NumPy's random generator, seeded by `key`, for shuffling what isn't an array."""
+    return np.random.default_rng(jax.random.bits(key, (4,), "uint32").tolist())
 
 
 def sciq() -> Task:

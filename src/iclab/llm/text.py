@@ -57,6 +57,11 @@ class TextCodec:
         whole: str = self._tokenizer.decode([*after, *ids])
         return whole[len(before) :]
 
+    @property
+    def line_end(self) -> int:
+        """The token for a line break after a word."""
+        return self._bare("a\n")[-1]
+
     def ends_line(self, token: int, after: Sequence[int]) -> bool:
         """Whether `token` ends the text or the line."""
         return token in self.end_ids or self.decode([token], after).lstrip(" \r").startswith("\n")

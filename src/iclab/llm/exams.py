@@ -1,0 +1,104 @@
+"""Questions asked under several draws of demonstrations, and paired changes in their grades."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+from scipy import special
+
+from iclab.core import checks
+from iclab.core.estimates import Estimate
+from iclab.llm.models import Grades, LanguageModel, Progress
+from iclab.llm.tasks import Task
+
+DRAWS = 12
+
+
+class Exam(NamedTuple):
+    """A prompt and an answer for each question. Question i has draw number ``i % draws``."""
+
+    answers: list[tuple[str, str]]
+    draws: int
+
+    @classmethod
+    def of(
+        cls,
+        key: PRNGKeyArray,
+        model: LanguageModel,
+        task: Task,
+        shots: int,
+        noise: float = 0.0,
+        draws: int = DRAWS,
+    ) -> "Exam":
+        """The task's questions, dealt out among independent draws of demonstrations."""
+        count = checks.count("the number of questions", len(task.questions), least=2)
+        draws = min(checks.count("draws", draws, least=2), count)
+        prompts = [""] * count
+        for draw, draw_key in enumerate(jax.random.split(key, draws)):
+            dealt = dataclasses.replace(task, questions=task.questions[draw::draws])
+            prompts[draw::draws] = dealt.prompts(draw_key, shots, noise, model.fits)
+        return cls([(p, q.output) for p, q in zip(prompts, task.questions, strict=True)], draws)
+
+    def grade(
+        self, model: LanguageModel, temperature: Any = 1.0, progress: Progress | None = None
+    ) -> Grades:
+        """Grade every question. `progress` is called with the number done in each draw."""
+        grades = Grades(np.empty(len(self.answers)), np.empty(len(self.answers), bool))
+        # One draw at a time, so that short demonstrations get a short cache.
+        for draw in range(self.draws):
+            dealt = slice(draw, None, self.draws)
+            found = model.grade(self.answers[dealt], temperature)
+            grades.log_likelihood[dealt], grades.exact_match[dealt] = found
+            if progress:
+                progress(len(found.exact_match))
+        return grades
+
+
+class Change(NamedTuple):
+    """A mean before and after, and the standard error and 95% interval of its change."""
+
+    before: float
+    after: float
+    change: float
+    stderr: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, before: Any, after: Any, draws: int = DRAWS) -> "Change":
+        """Compare the same questions, in an `Exam`'s order.
+
+        Questions that share demonstrations aren't independent, so the standard error is taken
+        between draws, and the interval is Student's. Few draws can agree by luck, so it is never
+        less than the standard error between questions, nor, for a yes or no, than one question.
+        """
+        before, after = np.asarray(before, float), np.asarray(after, float)
+        differences, count = after - before, len(before)
+        change, by_question = Estimate.of(differences)
+        draws = min(draws, count)
+        totals = np.bincount(np.arange(count) % draws, differences - change)
+        by_draw = np.sqrt(draws / (draws - 1) * (totals**2).sum()) / count
+        stderr = max(by_draw, by_question, np.isin([before, after], (0, 1)).all() / count)
+        half = special.stdtrit(draws - 1, 0.975) * stderr
+        found = before.mean(), after.mean(), change, stderr, change - half, change + half
+        return cls(*map(float, found))
+
+    @property
+    def estimate(self) -> Estimate:
+        """The change, with its standard error."""
+        return Estimate(self.change, self.stderr)
+
+    @property
+    def sign(self) -> int:
+        """1 if the interval lies above zero, -1 if below, and 0 if it holds zero."""
+        return (self.low > 0) - (self.high < 0)
+
+    def times(self, factor: float) -> "Change":
+        """The same in other units, such as per cent. `factor` must be positive."""
+        return Change(*(factor * value for value in self))
+
+    def __format__(self, spec: str) -> str:
+        before, after, change, _, low, high = self
+        return f"{before:{spec}} → {after:{spec}}, {change:+{spec}} [{low:+{spec}}, {high:+{spec}}]"
