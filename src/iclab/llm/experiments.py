@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -19,7 +20,7 @@ GPT2, SMOL, LLAMA = (
     "meta-llama/Llama-2-7b-hf",
 )
 NAMES = {GPT2: "GPT-2", SMOL: "SmolLM2-135M", LLAMA: "Llama-2-7B"}
-_TASKS = {
+_TASKS: dict[str, Callable[[], tasks.Task]] = {
     "sciq": functools.cache(tasks.sciq),
     "intents": toy_tasks.intents,
     "parcels": toy_tasks.parcels,
@@ -64,9 +65,9 @@ def _measure_sweep(config: Config, case: Case) -> dict[str, Any]:
 def _measure_panels(config: Config, case: Case) -> dict[str, Any]:
     """A sweep, and the moment ratios on the prompt of its first question."""
     model, task = _model(config, case["model"]), _seeds_share(config, case)
-    prompt = task.prompts(jax.random.key(case["seed"]), *case["shots_noise"], model.fits)[0]
-    ratios = score_moments(model, prompt).pooled().ratios()
-    return _sweep(config, case, *case["shots_noise"]) | ratios
+    shots, noise = case["shots_noise"]
+    prompt = task.prompts(jax.random.key(case["seed"]), shots, noise, model.fits)[0]
+    return _sweep(config, case, shots, noise) | score_moments(model, prompt).pooled().ratios()
 
 
 def _by_question(grades: Grades, prefix: str = "") -> dict[str, Any]:
@@ -146,7 +147,7 @@ def _settings_config(problems: list[tuple[str, str]], rates: list[float], **chan
 
 _PROBLEMS = [(GPT2, "parcels"), (GPT2, "sciq"), (SMOL, "intents"), (SMOL, "sciq")]
 _TINY = {"steps": 1, "held_out": 4, "draws": 2, "shots": 1, "dtype": "float32"}
-EXPERIMENTS = (
+_DEFINED = (
     Experiment(
         "sciq-sweep",
         "Language models on SciQ against attention temperature, with clean and noisy prompts",
@@ -182,3 +183,5 @@ EXPERIMENTS = (
         _measure_settings,
     ),
 )
+# The catalog lists an experiment once its result ships.
+EXPERIMENTS = _DEFINED[:1]
