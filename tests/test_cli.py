@@ -3,13 +3,15 @@ import re
 import sys
 
 import matplotlib
+import numpy as np
 import pytest
 
 import tiny_models
-from iclab import catalog, cli
+from iclab import catalog, cli, llm
 from iclab.core import results
 
 FILES = ("--model", "model", "--demos", "examples.csv", "--questions", "examples.csv")
+TUNE = ("tune", *FILES[:4], "--out", "tuned", "--steps", "1", "--shots", "2")
 
 
 @pytest.fixture
@@ -17,7 +19,7 @@ def iclab(monkeypatch, capsys, tmp_path):
     """Run the command in a folder that holds a tiny model and examples; get its exit and output."""
     monkeypatch.chdir(tmp_path)
     tiny_models.write(tmp_path / "model")
-    rows = "".join(f"question {i},answer {i},decoy\n" for i in range(8))
+    rows = "".join(f"question {i},answer {i},decoy\n" for i in range(15))
     (tmp_path / "examples.csv").write_text("input,output,wrong\n" + rows)
 
     def run(*arguments):
@@ -35,7 +37,7 @@ def test_claims_lists_all_38(iclab):
     assert (code, len(rows)) == (0, 38)
     for row in rows:
         assert {"id", "claim", "paper", "ours", "scale", "verdict", "chapter"} <= set(row)
-        tested = row["id"][0] in "TBLD" and row["id"] != "T11"
+        tested = row["id"][0] in "TBLD"
         assert (row["verdict"] != "pending") == bool(row["ours"] and row["rule"]) == tested
     assert "C5   PENDING" in iclab("claims")[1]
 
@@ -43,7 +45,7 @@ def test_claims_lists_all_38(iclab):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[pytest.mark.download] if "sciq" in name else [])
+        pytest.param(name, marks=[pytest.mark.download] * name.startswith(("sciq", "tuning")))
         for name in catalog.EXPERIMENTS
     ],
 )
@@ -99,9 +101,59 @@ def test_each_sweep_option_reaches_the_result(iclab):
         ("--noise", "1"),
         ("--noise", "1", "--wrong-column", "wrong"),
         ("--output-column", "wrong"),
+        ("--dtype", "bfloat16"),
         ("--template", r"Q: {input}\nA: {output}"),
     ]
     assert len({nll(*options) for options in variations}) == len(variations)
+
+
+def test_tune_reports_saves_and_then_refuses_to_overwrite(iclab):
+    code, out, err = iclab(*TUNE)
+    assert code == 0
+    assert "10 examples to fit on, 5 held out" in out
+    assert "No gain shown" in out
+    assert "100%" in err
+    expected = llm.load("model").logits([3, 4, 5], llm.read_temperatures("tuned"))
+    assert np.allclose(llm.load("tuned").logits([3, 4, 5]), expected, atol=1e-3)
+    code, _, err = iclab(*TUNE)
+    assert "--overwrite" in code
+    assert "fit" not in err
+
+
+def test_each_tune_option_reaches_the_result(iclab, tmp_path):
+    def fitted(*options):
+        report = json.loads(iclab(*TUNE, "--steps", "2", "--overwrite", "--json", *options)[1])
+        saved = json.loads((tmp_path / "tuned" / "temperatures.json").read_text())
+        assert (report["nll"], report["temperatures"]) == (saved["nll"], saved["temperatures"])
+        return str(report["temperatures"])
+
+    assert fitted() == fitted("--noise", "0")
+    variations = [
+        (),
+        ("--seed", "1"),
+        ("--steps", "3"),
+        ("--trusted", "1"),
+        ("--held-out", "4"),
+        ("--shots", "0"),
+        ("--noise", "1"),
+        ("--noise", "1", "--wrong-column", "wrong"),
+        ("--template", r"Q: {input}\nA: {output}"),
+    ]
+    assert len({fitted(*options) for options in variations}) == len(variations)
+
+
+def test_tunes_help_states_the_librarys_defaults(iclab):
+    text = " ".join(iclab("tune", "--help")[1].split())
+    for default in (llm.Recipe.steps, llm.tuning.HELD_OUT):
+        assert f"[default: {default}" in text
+
+
+@pytest.mark.download
+def test_an_experiment_runs_on_a_model_in_a_folder(iclab):
+    assert iclab("reproduce", "sciq-panels", "--model", "model")[0] == 0
+    assert {row["model"] for row in results.read("results/sciq-panels.quick.json").rows} == {
+        "model"
+    }
 
 
 @pytest.mark.parametrize(
@@ -115,14 +167,24 @@ def test_each_sweep_option_reaches_the_result(iclab):
         (("sweep", *FILES, "--temperatures", "hot"), "--temperatures takes numbers"),
         (("sweep", *FILES, "--model", "./absent"), "unknown model './absent'"),
         (("sweep", *FILES, "--input-column", "text"), "no column named 'text'"),
-        (("sweep", *FILES, "--shots", "9"), "9 shots were asked for"),
+        (("sweep", *FILES, "--shots", "16"), "16 shots were asked for"),
         (("sweep", *FILES, "--plot", "examples.csv"), "must name a .png file"),
         (("sweep", *FILES[:4]), "both --demos and --questions"),
         (("sweep", *FILES[:2], "--wrong-column", "x"), "column options"),
+        (("sweep", *FILES, "--dtype", "int8"), "dtype must be float32 or bfloat16"),
+        (("reproduce", "moment-ratio", "--model", "model"), "no language model"),
+        (("reproduce", "sciq-panels", "--model", "./absent"), "unknown model './absent'"),
+        ((*TUNE, "--out", "model"), "the model that is being tuned"),
+        ((*TUNE, "--out", ".", "--overwrite"), "iclab didn't write it"),
+        ((*TUNE, "--input-column", "wrong"), "too few examples"),
+        ((*TUNE, "--shots", "10"), "too few examples for 10 shots"),
+        ((*TUNE, "--trusted", "2"), "trusted is a share"),
+        ((*TUNE, "--template", "{output}{input}"), "a template must hold"),
     ],
 )
-def test_failures_are_one_clear_line(iclab, arguments, message):
+def test_failures_are_one_clear_line(iclab, tmp_path, arguments, message):
     code, out, _ = iclab(*arguments)
+    assert {path.name for path in tmp_path.iterdir()} == {"model", "examples.csv"}
     assert code.startswith("Error: ")
     assert message in code
     assert not out

@@ -6,6 +6,7 @@ from iclab.core import claims
 from iclab.diversity import claims as diversity_claims
 from iclab.diversity import experiments as diversity_experiments
 from iclab.llm import experiments as llm_experiments
+from iclab.llm import tuning_experiments
 from iclab.llr import claims as llr_claims
 from iclab.llr import experiments as llr_experiments
 from iclab.temperature import claims as temperature_claims
@@ -18,7 +19,8 @@ EXPERIMENTS = {
         *bayes_experiments.EXPERIMENTS,
         *llr_experiments.EXPERIMENTS,
         *diversity_experiments.EXPERIMENTS,
-        *llm_experiments.EXPERIMENTS,
+        *llm_experiments.EXPERIMENTS[:1],
+        *tuning_experiments.EXPERIMENTS[:1],
     )
 }
 RULES = (*temperature_claims.RULES, *bayes_claims.RULES, *llr_claims.RULES, *diversity_claims.RULES)

@@ -26,5 +26,7 @@ def test_every_option_is_documented():
     text = (MANUAL / "command-line.md").read_text()
     for name, command in typer.main.get_command(cli.app).commands.items():
         section = text.partition(f"## `iclab {name}`")[2].partition("\n## ")[0]
+        if "#options-of-both" in section:
+            section += text.partition("## Options of both")[2].partition("\n## ")[0]
         options = [option for p in command.params for option in p.opts if option.startswith("--")]
         assert [option for option in options if option not in section] == []

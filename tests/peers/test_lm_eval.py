@@ -6,6 +6,7 @@ from lm_eval.models.huggingface import HFLM
 
 import tiny_models
 from iclab import llm
+from iclab.llm import subjects
 
 PAIRS = [
     ("Question: What do herbivores eat?\nOutput:", " plants"),
@@ -20,13 +21,13 @@ PAIRS = [
 ]
 
 
-def assert_same_log_likelihoods(source):
+def assert_same_log_likelihoods(source, pairs=PAIRS):
     model = llm.load(source)
     # Its cache mixes up requests that have the same tokens and are split at different places.
     peer = HFLM(str(source), device="cpu", dtype="float32", batch_size=4, logits_cache=False)
-    requests = [Instance("loglikelihood", {}, pair, index) for index, pair in enumerate(PAIRS)]
-    ours = model.score([(context, [continuation]) for context, continuation in PAIRS])
-    for pair, found, (expected, _) in zip(PAIRS, ours, peer.loglikelihood(requests), strict=True):
+    requests = [Instance("loglikelihood", {}, pair, index) for index, pair in enumerate(pairs)]
+    ours = model.score([(context, [continuation]) for context, continuation in pairs])
+    for pair, found, (expected, _) in zip(pairs, ours, peer.loglikelihood(requests), strict=True):
         assert found[0] == pytest.approx(expected, abs=1e-3), pair
 
 
@@ -34,6 +35,13 @@ def assert_same_log_likelihoods(source):
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"])
 def test_real_models_score_spaces_and_merged_tokens_alike(name):
     assert_same_log_likelihoods(name)
+
+
+@pytest.mark.download
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"])
+def test_real_models_score_noisy_sciq_prompts_alike(key, name):
+    task = subjects.sciq_sample(6)
+    assert_same_log_likelihoods(name, llm.Exam.of(key, llm.load(name), task, 6, 0.6, 2).answers)
 
 
 @pytest.mark.parametrize("template", [None, "<s> $A"])

@@ -7,6 +7,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 import tiny_models
 from iclab import llm
+from iclab.core import results
 
 GPT2 = {"model_type": "gpt2", "vocab_size": 300, "n_embd": 32, "n_layer": 3, "n_head": 4}
 LLAMA = tiny_models.CONFIG | {"hidden_size": 32}
@@ -117,3 +118,48 @@ def test_real_models_agree_at_every_kind_of_temperature(key, name):
 
     generated = reference(name).generate(torch.tensor([ids]), max_new_tokens=12, do_sample=False)
     assert model.generate(prompt, 12) == tokenizer.decode(generated[0, len(ids) :])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [GPT2, LLAMA, LLAMA | {"attention_bias": True, "head_dim": 12, "tie_word_embeddings": True}],
+    ids=["gpt2", "llama", "llama with biases"],
+)
+@pytest.mark.parametrize("shard_bytes", [10**9, 20_000])
+def test_a_folded_folder_loads_in_float32_with_our_logits(
+    tmp_path, monkeypatch, settings, shard_bytes
+):
+    monkeypatch.setattr(llm.export, "_SHARD_BYTES", shard_bytes)
+    save_random(tmp_path / "source", settings, torch.bfloat16, max_shard_size="20KB")
+    model = llm.load(tmp_path / "source")
+    by_head = np.random.default_rng(1).uniform(0.6, 1.6, (model.layers, model.heads))
+    llm.save_folded(model, by_head, tmp_path / "tuned")
+    assert AutoModelForCausalLM.from_pretrained(tmp_path / "tuned").dtype == torch.float32
+    assert_same_logits(model.logits(IDS, by_head), reference_logits(tmp_path / "tuned", IDS))
+
+
+@pytest.mark.download
+@pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"])
+def test_the_books_tuned_models_load_with_their_tokenizers(tmp_path, name):
+    model, text = llm.load(name), "Question: What do herbivores eat?\nOutput:"
+    by_head = results.load("tuning-sciq").values("temperatures", model=name)[0]
+    llm.save_folded(model, by_head, tmp_path)
+    ids = AutoTokenizer.from_pretrained(tmp_path)(text).input_ids
+    assert ids == model.codec.encode(text)
+    assert_same_logits(model.logits(ids, by_head), reference_logits(tmp_path, ids))
+
+
+@pytest.mark.download
+def test_exact_match_is_that_of_greedy_decoding(key):
+    name, sciq = "HuggingFaceTB/SmolLM2-135M", llm.sciq()
+    model, peer, tokenizer = llm.load(name), reference(name), AutoTokenizer.from_pretrained(name)
+    exam = llm.Exam.of(key, model, llm.Task(sciq.pool, sciq.questions[:16], sciq.template), 2, 0.6)
+    expected = []
+    for prompt, answer in exam.answers:
+        ids = tokenizer(prompt.rstrip(), return_tensors="pt").input_ids
+        new = peer.generate(
+            ids, max_new_tokens=30, do_sample=False, stop_strings="\n", tokenizer=tokenizer
+        )[0, ids.shape[1] :]
+        expected.append(tokenizer.decode(new).split("\n")[0].strip() == answer)
+    assert exam.grade(model).exact_match.tolist() == expected
+    assert 0 < sum(expected) < len(expected)

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from iclab.core.errors import CorruptFileError, DownloadError, InputError
 
-_SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
+WEIGHTS_FILE, INDEX_FILE = "model.safetensors", "model.safetensors.index.json"
 # Buffers that older checkpoints saved, and that follow from the settings.
 _BUFFERS = (".attn.bias", ".attn.masked_bias", ".rotary_emb.inv_freq")
 
@@ -47,11 +47,15 @@ class Checkpoint:
 
     def weight_files(self) -> list[Path]:
         """The one file of weights, or all the shards."""
-        if single := self.find(_SINGLE):
+        if single := self.find(WEIGHTS_FILE):
             return [single]
-        if self.find(_INDEX) is None:
-            raise InputError(f"the model {self.name} has no {_SINGLE}; iclab reads no other format")
-        return [self.path(shard) for shard in sorted({*self.json(_INDEX)["weight_map"].values()})]
+        if self.find(INDEX_FILE) is None:
+            raise InputError(
+                f"the model {self.name} has no {WEIGHTS_FILE}; iclab reads no other format"
+            )
+        return [
+            self.path(shard) for shard in sorted({*self.json(INDEX_FILE)["weight_map"].values()})
+        ]
 
     def _download(self, file: str) -> Path | None:
         from huggingface_hub import errors, hf_hub_download

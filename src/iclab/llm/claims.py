@@ -4,7 +4,7 @@ import numpy as np
 
 from iclab.core.claims import Finding, Rule
 from iclab.core.results import Result
-from iclab.llm.experiments import LLAMA, NAMES
+from iclab.llm.subjects import NAMES
 from iclab.llm.sweeps import Sweep
 from iclab.llm.tasks import SCIQ_NOISE
 
@@ -36,7 +36,7 @@ def _another_temperature_helps(result: Result) -> Finding:
         f"{len(result.seeds)} draws of {result.config['questions']} questions; "
         + ", ".join(NAMES.get(model, model) for model in models),
         margins,
-        at_paper_scale=result.scale == "paper" and LLAMA in models,
+        at_paper_scale=result.scale == "paper" and any("llama-2-7b" in m.lower() for m in models),
     )
 
 

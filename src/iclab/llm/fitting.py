@@ -41,21 +41,30 @@ class Recipe:
     `dials` says what is free: a temperature for each "head", for each "layer", or one "scalar";
     or, as a control, a "gain" on each head's output. Adam moves their logarithms, at a rate that
     falls linearly to zero. The likeliest share `trusted` of the answers gets more than half of a
-    full weight, and ``trusted=1`` gives plain maximum likelihood.
+    full weight. ``trusted=1`` gives plain maximum likelihood, and None leaves it to `trusted_in`.
     """
 
     dials: str = "head"
     steps: int = 60
-    learning_rate: float = 0.1
-    trusted: float = 0.5
+    learning_rate: float = 0.05
+    trusted: float | None = None
 
     def __post_init__(self) -> None:
         if self.dials not in DIALS:
             raise InputError(f"dials must be one of {', '.join(DIALS)}, but got {self.dials!r}")
         checks.count("steps", self.steps, least=1)
         checks.positive_array("learning_rate", self.learning_rate)
-        if not 0 < self.trusted <= 1:
+        if self.trusted is not None and not 0 < self.trusted <= 1:
             raise InputError(f"trusted is a share above 0 and at most 1, but got {self.trusted}")
+
+    def trusted_in(self, pool: Sequence[Example]) -> float:
+        """`trusted` if it is set. Otherwise a half, or three quarters if the answers are labels,
+        which is taken to mean that they occur three times or more on average.
+
+        A label is often unlikely only because the prompt hasn't shown it yet.
+        """
+        labels = 3 * len({example.output for example in pool}) <= len(pool)
+        return self.trusted or (0.75 if labels else 0.5)
 
 
 class Fit(NamedTuple):
@@ -107,6 +116,7 @@ def fit(
 
     optimiser = optax.adam(optax.linear_schedule(recipe.learning_rate, 0, int(recipe.steps)))
     state, prompts = optimiser.init(logs), _prompts(key, model, task, shots)
+    trusted = recipe.trusted_in(task.pool)
     recent: collections.deque[float] = collections.deque(maxlen=_ANSWERS_REMEMBERED)
     for step in tqdm(range(int(recipe.steps)), "fit", unit="step", disable=not progress):
         gradient, answers = jnp.zeros_like(logs), 0
@@ -114,7 +124,7 @@ def fit(
             pairs = next(prompts)
             values, pull_back = jax.vjp(functools.partial(likelihoods, pairs=pairs), logs)
             recent.extend(values.tolist())
-            floor = np.quantile(recent, 1 - recipe.trusted) if recipe.trusted < 1 else -np.inf
+            floor = np.quantile(recent, 1 - trusted) if trusted < 1 else -np.inf
             gradient -= pull_back(jnp.asarray(trust(values, float(floor)), values.dtype))[0]
             answers += len(pairs)
             del pull_back  # It holds a prompt's activations.

@@ -42,6 +42,7 @@ class Tuning(NamedTuple):
     nll: Change
     fitted: int
     held_out: int
+    recipe: Recipe
 
     @property
     def verdict(self) -> str:
@@ -51,6 +52,7 @@ class Tuning(NamedTuple):
     def as_dict(self) -> dict[str, Any]:
         """Everything, ready for JSON. Exact match is a fraction, and NLL is in nats per answer."""
         return {
+            "recipe": dataclasses.asdict(self.recipe),
             "fitted": self.fitted,
             "held_out": self.held_out,
             "exact_match": self.exact_match._asdict(),
@@ -113,7 +115,8 @@ def tune(
 
     The task's questions play no part, so they remain a fair test.
     """
-    if recipe and recipe.dials == "gain":
+    recipe = recipe or Recipe()
+    if recipe.dials == "gain":
         raise InputError("tune fits temperatures. For the control with gains, call fitting.fit.")
     split_key, exam_key, fit_key = jax.random.split(key, 3)
     split = hold_out(split_key, task, noise, held_out)
@@ -133,4 +136,5 @@ def tune(
         Change.of(-before.log_likelihood, -after.log_likelihood, exam.draws),
         len(split.pool),
         len(split.questions),
+        dataclasses.replace(recipe, trusted=recipe.trusted_in(split.pool)),
     )

@@ -1,0 +1,100 @@
+"""The commands about the book's own experiments: ``claims`` and ``reproduce``."""
+
+import dataclasses
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from iclab.core.errors import InputError
+
+if TYPE_CHECKING:
+    from iclab.core.experiments import Experiment, TrainingExperiment
+
+
+def claims(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
+    """List the five papers' claims, with the book's verdict on each."""
+    from iclab import catalog
+    from iclab.core.claims import as_text
+
+    rows = catalog.ledger()
+    print(json.dumps([*map(dataclasses.asdict, rows)], indent=2) if as_json else as_text(rows))
+
+
+def reproduce(
+    name: Annotated[str | None, Argument(help="The experiment. Leave out to list them.")] = None,
+    scale: Annotated[str, Option(help="quick, book or paper.")] = "quick",
+    out: Annotated[Path, Option(help="The folder for the result.")] = Path("results"),
+    estimate: Annotated[
+        bool, Option("--estimate", help="Only say how long it would take.")
+    ] = False,
+    model: Annotated[
+        str | None, Option(help="A language model to use in place of the experiment's own.")
+    ] = None,
+) -> None:
+    """Run an experiment and store its result. After an interruption, run it again to resume."""
+    from iclab import catalog
+    from iclab.core import claims, experiments, results
+
+    if name is None:
+        print(f"{'experiment':<21}{'book scale':>10}  what it does")
+        for experiment in catalog.EXPERIMENTS.values():
+            took = _duration(results.load(experiment.name).wall_seconds)
+            print(f"{experiment.name:<21}{took:>10}  {experiment.summary}")
+        return
+    if name not in catalog.EXPERIMENTS:
+        raise InputError(f"unknown experiment {name!r}; there are {', '.join(catalog.EXPERIMENTS)}")
+    experiment = catalog.EXPERIMENTS[name]
+    if model:
+        experiment = _with_model(experiment, scale, model)
+    if estimate:
+        print(_forecast(experiment, scale, out))
+        return
+    if scale != "quick":
+        print(_forecast(experiment, scale, out), file=sys.stderr)
+    result = experiments.run(experiment, scale, out)
+    print(f"{result.provenance()}\nStored in {out / results.file_name(name, scale)}")
+    # A quick run only shows that the code works: it is too small to judge a claim.
+    if scale != "quick":
+        rules = [rule for rule in catalog.RULES if rule.experiment == name]
+        print(claims.verdicts(rules, lambda _: result))
+
+
+def _with_model(
+    experiment: "Experiment | TrainingExperiment", scale: str, model: str
+) -> "Experiment | TrainingExperiment":
+    from iclab.core import experiments
+    from iclab.llm import subjects
+
+    config = experiments.configuration(experiment, scale)
+    if not set(map(str, config["grid"].get("model", ()))) & set(subjects.NAMES):
+        raise InputError(f"{experiment.name} has no language model for --model to replace")
+    # A model that can't be loaded must not leave a checkpoint that blocks the corrected command.
+    subjects.model(config, model)
+    config["grid"]["model"] = [model]
+    return dataclasses.replace(experiment, configs={scale: config})
+
+
+def _forecast(experiment: "Experiment | TrainingExperiment", scale: str, out: Path) -> str:
+    from iclab.core import experiments, results
+
+    experiments.configuration(experiment, scale)
+    if isinstance(experiment, experiments.TrainingExperiment):
+        print("Timing a few steps of training.", file=sys.stderr)
+        left = _duration(experiments.training_seconds(experiment, scale, out))
+        return f"Training will take about {left} on this machine. Evaluation follows it."
+    book = results.load(experiment.name)
+    took = f"At book scale this took {_duration(book.wall_seconds)} on {book.device}."
+    remarks = {
+        "quick": " A quick run takes seconds.",
+        "paper": " Paper scale is meant for a GPU: the progress bar will time its first case.",
+    }
+    return took + remarks.get(scale, "")
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,103 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import tiny_models
+from iclab import llm
+from iclab.core.errors import CorruptFileError, InputError
+from iclab.llm import export
+
+BY_HEAD = np.random.default_rng(0).uniform(0.5, 2, (2, 4)).astype(np.float32)
+IDS = np.arange(40)
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.*")}
+
+
+@pytest.mark.parametrize("shard_bytes", [10**9, 5000])
+def test_the_saved_model_is_the_original_at_these_temperatures(
+    model, tmp_path, monkeypatch, shard_bytes
+):
+    monkeypatch.setattr(export, "_SHARD_BYTES", shard_bytes)
+    out = tmp_path / "new" / "tuned"
+    llm.save_folded(model, BY_HEAD, out)
+    assert (len(list(out.glob("*.safetensors"))) > 1) == (shard_bytes == 5000)
+    assert np.allclose(llm.load(out).logits(IDS), model.logits(IDS, BY_HEAD), atol=1e-3)
+    assert not np.allclose(llm.load(out).logits(IDS), model.logits(IDS), atol=0.1)
+    assert (llm.read_temperatures(out) == BY_HEAD).all()
+    assert [path.name for path in out.parent.iterdir()] == ["tuned"]
+    assert len({path.stat().st_mode for path in out.iterdir()}) == 1
+
+
+def test_a_model_run_in_bfloat16_is_saved_from_its_stored_weights(model, tmp_path):
+    llm.save_folded(llm.load(model.name, dtype="bfloat16"), 1.0, tmp_path)
+    saved = load_file(tmp_path / "model.safetensors")
+    assert all((saved[name] == tensor).all() for name, tensor in tiny_models.tensors().items())
+
+
+def test_only_a_tuned_folder_is_replaced_and_only_when_asked(model, tmp_path):
+    out = tmp_path / "tuned"
+    llm.save_folded(model, 2.0, out)
+    with pytest.raises(InputError, match="--overwrite"):
+        llm.save_folded(model, 3.0, out)
+    assert (llm.read_temperatures(out) == 2).all()
+    llm.save_folded(model, 3.0, out, overwrite=True)
+    assert (llm.read_temperatures(out) == 3).all()
+    with pytest.raises(InputError, match="the model that is being tuned"):
+        llm.save_folded(llm.load(out), 3.0, out, overwrite=True)
+
+    (out / "notes.txt").write_text("mine")
+    tiny_models.write(tmp_path / "other")
+    before = contents(tmp_path)
+    refused = {
+        out: "would delete notes.txt",
+        tmp_path / "other": "iclab didn't write it",
+        out / "notes.txt": "not a folder",
+        out / "notes.txt" / "below": "not a writable folder",
+    }
+    for folder, message in refused.items():
+        with pytest.raises(InputError, match=message):
+            llm.save_folded(model, 4.0, folder, overwrite=True)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("existed", [False, True])
+@pytest.mark.parametrize("failure", [OSError("disk full"), KeyboardInterrupt()])
+@pytest.mark.parametrize("moment", ["writing", "renaming"])
+def test_a_failure_leaves_what_was_there(model, tmp_path, monkeypatch, existed, failure, moment):
+    out, rename = tmp_path / "tuned", Path.rename
+    if existed:
+        llm.save_folded(model, 2.0, out)
+    before = contents(tmp_path)
+
+    def fail(*_):
+        raise failure
+
+    if moment == "writing":
+        monkeypatch.setattr(export.shutil, "copyfile", fail)
+    else:
+        monkeypatch.setattr(
+            Path, "rename", lambda a, b: (fail if a.name == "new" else rename)(a, b)
+        )
+    with pytest.raises(type(failure)):
+        llm.save_folded(model, 3.0, out, overwrite=True)
+    assert contents(tmp_path) == before
+    assert len(list(tmp_path.iterdir())) == existed
+
+
+@pytest.mark.parametrize(
+    ("record", "error", "message"),
+    [
+        ({"format_version": 2}, InputError, "Upgrade iclab"),
+        ({"format_version": 1}, CorruptFileError, "damaged"),
+        ({"temperatures": [[1]]}, CorruptFileError, "damaged"),
+    ],
+)
+def test_an_unreadable_record_says_why(tmp_path, record, error, message):
+    (tmp_path / "temperatures.json").write_text(json.dumps(record))
+    with pytest.raises(error, match=message):
+        llm.read_temperatures(tmp_path)
