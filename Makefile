@@ -30,6 +30,7 @@ peers: $(PEERS)
 bench: $(PEERS)
 	$(BIN)/python benchmarks/simulate.py
 	$(BIN)/python benchmarks/training_step.py
+	$(BIN)/python benchmarks/tune.py
 
 $(INSTALLED): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11+ is needed: make PYTHON=python3.11")'

@@ -49,6 +49,7 @@ sphinx:
     autodoc_member_order: bysource
     autodoc_typehints: none
     default_role: code
+    myst_heading_anchors: 2
     html_static_path: [book/_static]
     html_css_files: [book.css]
     html_theme_options:

@@ -33,6 +33,9 @@ parts:
     numbered: 1
     chapters:
       - file: book/real-model
+      - file: book/noisy-demonstrations
+      - file: book/tuning-heads
+      - file: book/your-own-data
   - caption: Reference
     chapters:
       - file: book/claims

@@ -5,6 +5,7 @@ from iclab.bayes import experiments as bayes_experiments
 from iclab.core import claims
 from iclab.diversity import claims as diversity_claims
 from iclab.diversity import experiments as diversity_experiments
+from iclab.llm import claims as llm_claims
 from iclab.llm import experiments as llm_experiments
 from iclab.llm import tuning_experiments
 from iclab.llr import claims as llr_claims
@@ -19,11 +20,17 @@ EXPERIMENTS = {
         *bayes_experiments.EXPERIMENTS,
         *llr_experiments.EXPERIMENTS,
         *diversity_experiments.EXPERIMENTS,
-        *llm_experiments.EXPERIMENTS[:1],
-        *tuning_experiments.EXPERIMENTS[:1],
+        *llm_experiments.EXPERIMENTS,
+        *tuning_experiments.EXPERIMENTS[:2],
     )
 }
-RULES = (*temperature_claims.RULES, *bayes_claims.RULES, *llr_claims.RULES, *diversity_claims.RULES)
+RULES = (
+    *temperature_claims.RULES,
+    *bayes_claims.RULES,
+    *llr_claims.RULES,
+    *diversity_claims.RULES,
+    *llm_claims.RULES,
+)
 
 
 def ledger() -> list[claims.Row]:

@@ -73,6 +73,8 @@ def test_each_answer_from_the_hub_gets_its_own_message(tmp_path, serve):
             return 401, {"X-Error-Code": name}, b""
         if name == "Forbidden":
             return 403, {}, b""
+        if name == "Mirror" and file == "tokenizer.json":
+            return 404, {}, b""
         if not (folder / file).is_file():
             return 404, headers | {"X-Error-Code": "EntryNotFound"}, b""
         body = (folder / file).read_bytes()
@@ -83,6 +85,7 @@ def test_each_answer_from_the_hub_gets_its_own_message(tmp_path, serve):
         "RepoNotFound": "InputError unknown model 'test/RepoNotFound'",
         "GatedRepo": "DownloadError test/GatedRepo is gated",
         "Forbidden": "DownloadError could not download config.json",
+        "Mirror": "InputError the model test/Mirror has no tokenizer.json",
         "Cut": "model.safetensors is damaged",
     }
     # The hub reads its address when it is imported, so this needs a process of its own.

@@ -73,7 +73,9 @@ class Checkpoint:
         # The hub's HTTP client, and so the class of its errors, differs between versions.
         except Exception as error:
             offline = isinstance(error, errors.LocalEntryNotFoundError)
-            if isinstance(error, errors.EntryNotFoundError) and not offline:
+            # A mirror may answer with a bare 404, which the client takes for being offline.
+            status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+            if status == 404 or (isinstance(error, errors.EntryNotFoundError) and not offline):
                 return None
             cause = str(error.__cause__ or error).strip().partition("\n")[0]
             raise DownloadError(

@@ -93,7 +93,7 @@ class Change(NamedTuple):
     @property
     def sign(self) -> int:
         """1 if the interval lies above zero, -1 if below, and 0 if it holds zero."""
-        return (self.low > 0) - (self.high < 0)
+        return int(self.low > 0) - int(self.high < 0)
 
     def times(self, factor: float) -> "Change":
         """The same in other units, such as per cent. `factor` must be positive."""

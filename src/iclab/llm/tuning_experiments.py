@@ -52,6 +52,15 @@ def _measure_settings(config: Config, case: Case) -> dict[str, Any]:
     return _by_question(exam.grade(model, temperatures))
 
 
+def _measure_tasks(config: Config, case: Case) -> dict[str, Any]:
+    """What ``iclab tune --noise`` reports on a toy task."""
+    name, task, noise = case["problem"]
+    model, recipe = subjects.model(config, name), fitting.Recipe(**config["recipe"])
+    key, shots = seed_key(case, "tasks"), config["shots"]
+    found = tuning.tune(key, model, _TASKS[task](), shots, noise, recipe, config["held_out"])
+    return {"exact_match": found.exact_match, "nll": found.nll, "held_out": found.held_out}
+
+
 def _test(model: LanguageModel, questions: int, shots: int, noise: float) -> Exam:
     """Every case sits the same exam, and noise changes only its answers, so all are paired."""
     key = seed_key({"seed": 0}, "test")
@@ -105,20 +114,24 @@ def _settings_config(
     return {"grid": grid, **defaults, **changes}
 
 
-def _fit_config(grid: Config, questions: int, steps: int, **changes: Any) -> Config:
+def _fit_config(grid: Config, steps: int = fitting.Recipe.steps, **changes: Any) -> Config:
     recipe = dataclasses.asdict(fitting.Recipe(steps=steps))
-    defaults = {"shots": 6, "noise": tasks.SCIQ_NOISE, "dtype": "bfloat16"}
-    return {"grid": grid, "questions": questions, "recipe": recipe, **defaults, **changes}
+    return {"grid": grid, "recipe": recipe, "shots": 6, "dtype": "bfloat16", **changes}
+
+
+def _tasks_config(problems: list[tuple[str, str, float]], seeds: int, **changes: Any) -> Config:
+    grid = {"problem": problems, "seed": list(range(seeds))}
+    return _fit_config(grid, **{"held_out": tuning.HELD_OUT} | changes)
 
 
 def _tuning_config(models: list[str], seeds: int, **changes: Any) -> Config:
-    defaults = {"questions": 580, "steps": fitting.Recipe.steps, "held_out": tuning.HELD_OUT}
+    defaults = _SCIQ | {"held_out": tuning.HELD_OUT}
     return _fit_config({"model": models, "seed": list(range(seeds))}, **defaults | changes)
 
 
 def _controls_config(models: list[str], arms: list[str], seeds: int, **changes: Any) -> Config:
     grid = {"model": models, "arm": ["untuned", *arms], "seed": list(range(seeds))}
-    return _fit_config(grid, **{"questions": 580, "steps": fitting.Recipe.steps} | changes)
+    return _fit_config(grid, **_SCIQ | changes)
 
 
 # A model, a task, and the share of its pool that is wrong.
@@ -129,7 +142,9 @@ _PROBLEMS = [
     (SMOL, "intents", 0.6),
     (SMOL, "sciq", 0.6),
 ]
-_TINY = {"steps": 1, "shots": 1, "dtype": "float32"}
+_OTHER_TASKS = [(GPT2, "parcels", 0.3), (SMOL, "intents", 0.0), (SMOL, "intents", 0.3)]
+_SCIQ: Config = {"questions": 580, "noise": tasks.SCIQ_NOISE}
+_TINY: Config = {"steps": 1, "shots": 1, "dtype": "float32"}
 EXPERIMENTS = (
     Experiment(
         "tuning-settings",
@@ -158,9 +173,19 @@ EXPERIMENTS = (
         "Fewer dials, other dials and a clean pool, tested with noisy, clean and no examples",
         {
             "quick": _controls_config([GPT2], ["gain"], 1, questions=2, **_TINY),
-            "book": _controls_config([SMOL, GPT2], [*ARMS], 1, questions=240),
+            "book": _controls_config([SMOL], [*ARMS], 1, questions=240),
             "paper": _controls_config([LLAMA], [*ARMS], 3),
         },
         _measure_controls,
+    ),
+    Experiment(
+        "tuning-tasks",
+        "The defaults of iclab tune on intent labels and on one-word answers",
+        {
+            "quick": _tasks_config(_OTHER_TASKS[:1], 1, held_out=4, **_TINY),
+            "book": _tasks_config(_OTHER_TASKS, 2),
+            "paper": _tasks_config(_OTHER_TASKS + _PROBLEMS[:1] + _PROBLEMS[3:4], 10),
+        },
+        _measure_tasks,
     ),
 )
