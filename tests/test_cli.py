@@ -5,6 +5,7 @@ import sys
 import matplotlib
 import numpy as np
 import pytest
+import safetensors
 
 import tiny_models
 from iclab import catalog, cli, llm
@@ -118,6 +119,17 @@ def test_tune_reports_saves_and_then_refuses_to_overwrite(iclab):
     code, _, err = iclab(*TUNE)
     assert "--overwrite" in code
     assert "fit" not in err
+
+
+def test_a_fit_is_not_lost_when_saving_fails(iclab, monkeypatch):
+    def full(*_):
+        raise safetensors.SafetensorError("No space left on device")
+
+    monkeypatch.setattr(llm.export, "save_file", full)
+    code, _, err = iclab(*TUNE)
+    assert code.startswith("Error: could not write")
+    assert "No space left" in code
+    assert np.shape(json.loads(err.partition("The temperatures are")[2])) == (2, 4)
 
 
 def test_each_tune_option_reaches_the_result(iclab, tmp_path):

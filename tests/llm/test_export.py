@@ -50,14 +50,14 @@ def test_only_a_tuned_folder_is_replaced_and_only_when_asked(model, tmp_path):
     with pytest.raises(InputError, match="the model that is being tuned"):
         llm.save_folded(llm.load(out), 3.0, out, overwrite=True)
 
-    (out / "notes.txt").write_text("mine")
+    (out / "model-fp16.safetensors").write_text("mine")
     tiny_models.write(tmp_path / "other")
     before = contents(tmp_path)
     refused = {
-        out: "would delete notes.txt",
+        out: "would delete model-fp16.safetensors",
         tmp_path / "other": "iclab didn't write it",
-        out / "notes.txt": "not a folder",
-        out / "notes.txt" / "below": "not a writable folder",
+        out / "model-fp16.safetensors": "not a folder",
+        out / "model-fp16.safetensors" / "below": "not a writable folder",
     }
     for folder, message in refused.items():
         with pytest.raises(InputError, match=message):

@@ -135,7 +135,11 @@ def tune(
         print(json.dumps({"model": model, "out": str(out), **report}, indent=2))
     else:
         print(f"{model}: {shots} shots, {noise:.0%} added noise, seed {seed}\n\n{found.report()}")
-    llm.save_folded(loaded, found.temperatures, out, overwrite, report)
+    try:
+        llm.save_folded(loaded, found.temperatures, out, overwrite, report)
+    except (InputError, OSError):
+        print(f"Saving failed. The temperatures are {report['temperatures']}", file=sys.stderr)
+        raise
     print(f"The tuned model is in {out}", file=sys.stderr)
 
 

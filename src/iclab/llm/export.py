@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from iclab.core.errors import InputError
@@ -33,7 +34,8 @@ _COPIED = (
     "generation_config.json",
 )
 # Only a folder that holds nothing else is ever replaced.
-_WRITTEN = (RECORD, "config.json", INDEX_FILE, "model*.safetensors", *_COPIED)
+_SHARDS = f"model-{5 * '[0-9]'}.safetensors"
+_WRITTEN = (RECORD, "config.json", WEIGHTS_FILE, INDEX_FILE, _SHARDS, *_COPIED)
 
 
 def check_folder(folder: str | Path, source: str, overwrite: bool = False) -> Path:
@@ -103,10 +105,10 @@ def read_temperatures(folder: str | Path) -> Float[np.ndarray, "layers heads"]:
     checkpoint = Checkpoint(folder)
     record = checkpoint.json(RECORD)
     try:
-        version, temperatures = record["format_version"], record.get("temperatures")
+        version = record["format_version"]
         if version == FORMAT_VERSION:
-            return np.array(temperatures, np.float32)[:, :]
-    except (KeyError, ValueError, IndexError) as error:
+            return np.array(record["temperatures"], np.float32)
+    except (KeyError, ValueError, TypeError) as error:
         raise damaged(checkpoint.path(RECORD), error) from error
     raise InputError(
         f"{folder} has format version {version}, and this iclab reads version {FORMAT_VERSION}. "
@@ -143,7 +145,10 @@ def _write_weights(tensors: Iterable[tuple[str, np.ndarray]], draft: Path) -> No
     files: dict[str, str] = {}
 
     def flush(file: str) -> None:
-        save_file(shard, draft / file, {"format": "pt"})
+        try:
+            save_file(shard, draft / file, {"format": "pt"})
+        except SafetensorError as error:
+            raise OSError(f"could not write {file}: {error}") from error
         files.update(dict.fromkeys(shard, file))
         shard.clear()
 

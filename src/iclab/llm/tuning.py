@@ -28,9 +28,9 @@ _ON_EXACT_MATCH = {
     -1: "Loss: the tuned model answers fewer held-out examples exactly. Keep the original.",
 }
 _ON_NLL = {
-    -1: "It gives their answers a higher likelihood.",
-    0: "The change in their likelihood is within the noise.",
-    1: "It gives their answers a lower likelihood.",
+    -1: "The held-out answers are likelier under the tuned model.",
+    0: "The change in NLL is within the noise.",
+    1: "The held-out answers are less likely under the tuned model.",
 }
 
 
