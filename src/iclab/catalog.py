@@ -21,7 +21,7 @@ EXPERIMENTS = {
         *llr_experiments.EXPERIMENTS,
         *diversity_experiments.EXPERIMENTS,
         *llm_experiments.EXPERIMENTS,
-        *tuning_experiments.EXPERIMENTS[:3],
+        *tuning_experiments.EXPERIMENTS,
     )
 }
 RULES = (
