@@ -33,8 +33,8 @@ _COPIED = (
     "chat_template.jinja",
     "generation_config.json",
 )
-# Only a folder that holds nothing else is ever replaced.
 _SHARDS = f"model-{5 * '[0-9]'}.safetensors"
+# Only a folder that holds nothing else is ever replaced.
 _WRITTEN = (RECORD, "config.json", WEIGHTS_FILE, INDEX_FILE, _SHARDS, *_COPIED)
 
 
