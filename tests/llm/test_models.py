@@ -35,13 +35,13 @@ def test_a_score_is_the_same_alone_and_in_any_batch(model):
 
 
 def test_a_shared_prefix_is_computed_once(model, monkeypatch):
-    sizes, run_block = [], decoder._run_block
+    sizes, run_block = [], decoder.run_block
 
     def counted(block, x, *rest):
         sizes.append(len(x))
         return run_block(block, x, *rest)
 
-    monkeypatch.setattr(decoder, "_run_block", counted)
+    monkeypatch.setattr(decoder, "run_block", counted)
     model.score([(f"{PREFIX}{number}", [" a", " b"]) for number in range(40)])
     assert 0 < sum(sizes) / LAYERS < 2 * len(model.codec.encode(PREFIX))
 
