@@ -25,7 +25,7 @@ OutputColumn = Annotated[str, Option(help="The column of answers.")]
 WrongColumn = Annotated[str | None, Option(help="The column of wrong answers, for --noise.")]
 Template = Annotated[str | None, Option(help=r"Such as 'Q: {input}\nA: {output}'.")]
 Seed = Annotated[int, Option(min=0, max=2**31 - 1, help="Picks the examples and their noise.")]
-Dtype = Annotated[str, Option(help="float32, or bfloat16 for half the memory.")]
+Dtype = Annotated[str, Option(help="float32, or bfloat16 for the layers' matrices.")]
 Ignored = Annotated[list[str] | None, Option(help="An entry of config.json to pass over.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
@@ -124,9 +124,9 @@ def tune(
     task = _task(demos, None, input_column, output_column, wrong_column, template)
     recipe = llm.Recipe(steps=steps, trusted=trusted)
     key, noise = jax.random.key(seed), _noise(noise, demos)
-    llm.hold_out(key, task, noise, held_out)
+    llm.hold_out(key, task, noise, held_out)  # Refuses too few examples before any model loads.
     loaded = llm.load(model, ignore_setting or (), dtype)
-    export.companions(Checkpoint(model))
+    export.companions(Checkpoint(model))  # Fetches now what saving will need.
 
     found = llm.tune(key, loaded, task, shots, noise, recipe, held_out, progress=True)
     settings = {"shots": shots, "noise": noise, "seed": seed, "template": task.template}

@@ -13,8 +13,6 @@ from iclab.llm import prefix_tree
 from iclab.llm.decoder import Block, Hidden, run_block
 from iclab.llm.models import LanguageModel
 
-FORMS = ("literal", "self_score", "centred")
-
 
 class ScoreMoments(NamedTuple):
     """Averages of the scores s_ij at τ = 1, taken first over the tokens j before a token i, and
@@ -30,7 +28,7 @@ class ScoreMoments(NamedTuple):
         return ScoreMoments(*(np.asarray(moment.mean()) for moment in self))
 
     def ratios(self) -> dict[str, Float[np.ndarray, "..."]]:
-        """The moment-ratio temperature in each of `FORMS`. Any of them can be negative.
+        """The moment-ratio temperature in three forms. Any of them can be negative.
 
         "literal" is the variance over the mean. "self_score" is Part I's form: the mean square
         over a token's score with itself. "centred" is that form after each row's mean has been
