@@ -78,4 +78,6 @@ def show(figure: Figure, alt: str) -> None:
     """Display a figure in a notebook. `alt` says what it shows, for those who can't see it."""
     from IPython import display
 
-    display.display(display.Image(to_png(figure), alt=alt, width=round(figure.bbox.width)))
+    # Colab's IPython is too old to have the argument `alt`.
+    width = round(figure.bbox.width)
+    display.display(display.Image(to_png(figure), width=width, metadata={"alt": alt}))
