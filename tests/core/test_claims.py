@@ -37,3 +37,22 @@ def test_a_rule_that_needs_hardware_is_judged_at_paper_scale_alone(scale, verdic
     row = claims.ledger([rule])[0]
     assert (row.verdict, row.ours, row.scale) == ("not run", "", "needs a GPU")
     assert row.command == "iclab reproduce unshipped --scale paper"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("margin", "verdict"), [(-1, "differs"), (0, "inconclusive"), (1, "reproduced")]
+)
+def test_a_claim_with_two_rules_gets_the_worse_verdict(order, margin, verdict):
+    def rule(name, margin):
+        finding = claims.Finding(f"found {name}", "", [Estimate(margin, 0.1)], True)
+        return claims.Rule("T1", name, name, lambda _: finding)
+
+    def load(name):
+        return results.Result(name, "book", {}, [0], {}, "", 0.0, [])
+
+    row = claims.ledger([rule("one", 1), rule("two", margin)][::order], load)[0]
+    assert row.verdict == verdict
+    for name in ("one", "two"):
+        assert f"found {name}" in row.ours
+        assert f"iclab reproduce {name} " in row.command

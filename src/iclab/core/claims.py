@@ -29,6 +29,15 @@ class Verdict(enum.StrEnum):
     PENDING = "pending"
 
 
+_WORST_FIRST = (
+    Verdict.DIFFERS,
+    Verdict.NOT_RUN,
+    Verdict.INCONCLUSIVE,
+    Verdict.SMALLER_SCALE,
+    Verdict.REPRODUCED,
+)
+
+
 class Finding(NamedTuple):
     """What a rule measured. The claim holds if every entry of every margin is positive."""
 
@@ -78,15 +87,28 @@ class Row:
 
 
 def ledger(rules: Iterable[Rule], load: Load | None = None) -> list[Row]:
-    """Every claim, judged by its rule on the book's result, or on the one that `load` gives."""
-    by_claim = {rule.claim: rule for rule in rules}
+    """Every claim, judged by its rules on the book's results, or on those that `load` gives."""
+    rules = list(rules)
     statements = tomllib.loads(Path(__file__).with_name("claims.toml").read_text("utf-8"))
     rows = [
         Row(claim_id, entry["claim"], entry.get("paper", ""), source)
         for source, entries in statements.items()
         for claim_id, entry in entries.items()
     ]
-    return [_judged(row, by_claim[row.id], load) if row.id in by_claim else row for row in rows]
+    judged = ([_judged(row, rule, load) for rule in rules if rule.claim == row.id] for row in rows)
+    return [_joined(parts) if parts else row for row, parts in zip(rows, judged, strict=True)]
+
+
+def _joined(parts: Sequence[Row]) -> Row:
+    """A claim with several rules gets the worst of their verdicts, and the last one's chapter."""
+    return dataclasses.replace(
+        parts[-1],
+        verdict=min((part.verdict for part in parts), key=_WORST_FIRST.index),
+        ours="; ".join(part.ours for part in parts if part.ours),
+        scale="; then ".join(part.scale for part in parts),
+        rule=" ".join(part.rule for part in parts),
+        command=" && ".join(part.command for part in parts),
+    )
 
 
 def _judged(row: Row, rule: Rule, load: Load | None) -> Row:

@@ -28,7 +28,8 @@ def setup(config: Config, setting: str = "base") -> tuple[Problem, Recipe]:
     )
 
 
-def _job(config: Config, case: Case) -> training.Job:
+def job(config: Config, case: Case) -> training.Job:
+    """A case's training. The cases of one seed start from the same weights."""
     problem, recipe = setup(config, case.get("setting", "base"))
     return recipe.job(seed_key(case, "training"), problem, case["angle"], case.get("pool") or None)
 
@@ -116,10 +117,10 @@ def _settings(base: Config, tested: int, seeds: int, angles: list[int], changes:
 
 
 PAPER = dataclasses.asdict(Problem()) | dataclasses.asdict(Recipe())
-_SMALL = PAPER | {"dim": 3, "examples": 12, "layers": 2, "width": 32, "heads": 4, "hidden": 64}
-_SMALL |= {"optimizer": "muon", "learning_rate": 0.01, "batch": 64, "steps": 6000}
-_QUICK = PAPER | {"dim": 2, "examples": 3, "layers": 1, "width": 4, "heads": 1, "hidden": 4}
-_QUICK |= {"batch": 4, "steps": 20}
+SMALL = PAPER | {"dim": 3, "examples": 12, "layers": 2, "width": 32, "heads": 4, "hidden": 64}
+SMALL |= {"optimizer": "muon", "learning_rate": 0.01, "batch": 64, "steps": 6000}
+QUICK = PAPER | {"dim": 2, "examples": 3, "layers": 1, "width": 4, "heads": 1, "hidden": 4}
+QUICK |= {"batch": 4, "steps": 20}
 _ANGLES = [*range(15, 181, 15)]
 _KINDS = ("logistic", "relu-separate", "relu-joint")
 _BOOK_SETTINGS: Config = {
@@ -143,24 +144,24 @@ EXPERIMENTS = (
         "diversity-transition",
         "Train on caps of every size, and test on every band, length and radius",
         {
-            "quick": _config(_QUICK, 32, 1, {"angle": [90]}, tested_per_band=8, tested_by_bayes=2),
+            "quick": _config(QUICK, 32, 1, {"angle": [90]}, tested_per_band=8, tested_by_bayes=2),
             "book": _config(
-                _SMALL, 4000, 3, {"angle": _ANGLES}, tested_per_band=250, tested_by_bayes=200
+                SMALL, 4000, 3, {"angle": _ANGLES}, tested_per_band=250, tested_by_bayes=200
             ),
             "paper": _config(
                 PAPER, 32_000, 3, {"angle": _ANGLES}, tested_per_band=32_000, tested_by_bayes=2000
             ),
         },
-        _job,
+        job,
         _measure_transition,
     ),
     TrainingExperiment(
         "diversity-phases",
         "Train on finite pools of tasks from caps of several sizes",
         {
-            "quick": _config(_QUICK, 32, 1, {"pool": [4], "angle": [90]}, threshold=None),
+            "quick": _config(QUICK, 32, 1, {"pool": [4], "angle": [90]}, threshold=None),
             "book": _config(
-                _SMALL,
+                SMALL,
                 4000,
                 1,
                 {"pool": [4, 16, 64, 256, 2048, FRESH], "angle": [30, 75, 120, 150, 180]},
@@ -174,18 +175,18 @@ EXPERIMENTS = (
                 threshold=0.01,
             ),
         },
-        _job,
+        job,
         _measure_phase,
     ),
     TrainingExperiment(
         "diversity-settings",
         "Find the critical angle with noise, other sizes, other tasks and other training times",
         {
-            "quick": _settings(_QUICK, 32, 1, [90], {"relu-joint": {"kind": "relu-joint"}}),
-            "book": _settings(_SMALL, 8000, 1, [60, 105, 120, 135, 150, 165, 180], _BOOK_SETTINGS),
+            "quick": _settings(QUICK, 32, 1, [90], {"relu-joint": {"kind": "relu-joint"}}),
+            "book": _settings(SMALL, 8000, 1, [60, 105, 120, 135, 150, 165, 180], _BOOK_SETTINGS),
             "paper": _settings(PAPER, 32_000, 3, _ANGLES, _PAPER_SETTINGS),
         },
-        _job,
+        job,
         _measure_bands,
     ),
 )

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from iclab.core import checks
 from iclab.core.errors import InputError
 from iclab.core.transformer import Architecture, Transformer
 from iclab.diversity.tasks import check_examples
@@ -35,11 +36,19 @@ class Regressor(eqx.Module):
         temperature: ArrayLike = 1.0,
     ) -> Float[Array, " examples"]:
         """For one prompt: each label's prediction from the examples before it."""
-        labels = jnp.pad(ys[:, None], ((0, 0), (0, xs.shape[1] - 1)))
-        tokens = jnp.stack([xs, labels], axis=1).reshape(-1, xs.shape[1])[:-1]
-        return self.transformer(tokens, temperature, every=2)[:, 0]
+        return self.transformer(self.tokens(xs, ys), temperature, every=2)[:, 0]
 
-    def predict(self, xs: ArrayLike, ys: ArrayLike) -> Float[np.ndarray, "*batch examples"]:
+    @staticmethod
+    def tokens(
+        xs: Float[Array, "examples dim"], ys: Float[Array, " examples"]
+    ) -> Float[Array, "2*examples-1 dim"]:
+        """One prompt as the transformer reads it, without the last label."""
+        labels = jnp.pad(ys[:, None], ((0, 0), (0, xs.shape[1] - 1)))
+        return jnp.stack([xs, labels], axis=1).reshape(-1, xs.shape[1])[:-1]
+
+    def predict(
+        self, xs: ArrayLike, ys: ArrayLike, temperature: ArrayLike = 1.0
+    ) -> Float[np.ndarray, "*batch examples"]:
         """The same for any number of prompts, in batches of one shape. The last label is unused."""
         xs, ys = map(np.asarray, check_examples(xs, ys))
         size, (examples, dim) = self.transformer.architecture, xs.shape[-2:]
@@ -51,10 +60,11 @@ class Regressor(eqx.Module):
         count = ys.size // examples
         batches = np.resize(np.arange(count), (math.ceil(count / _BATCH), _BATCH))
         flat_xs, flat_ys = xs.reshape(count, examples, dim), ys.reshape(count, examples)
-        found = np.concatenate([_predict(self, flat_xs[rows], flat_ys[rows]) for rows in batches])
-        return found[:count].reshape(ys.shape)
+        tau = checks.positive_array("temperature", temperature)
+        found = [_predict(self, flat_xs[rows], flat_ys[rows], tau) for rows in batches]
+        return np.concatenate(found)[:count].reshape(ys.shape)
 
 
 @eqx.filter_jit
-def _predict(model: Regressor, xs: Array, ys: Array) -> Array:
-    return jax.vmap(model)(xs, ys)
+def _predict(model: Regressor, xs: Array, ys: Array, temperature: Array) -> Array:
+    return jax.vmap(model, (0, 0, None))(xs, ys, temperature)

@@ -1,0 +1,87 @@
+"""The closing experiment: under each shift, how much of the Bayes gap does each remedy close?"""
+
+from typing import Any
+
+import numpy as np
+
+from iclab.core import training
+from iclab.core.experiments import Case, Config, TrainingExperiment, seed_key
+from iclab.diversity import experiments as part_four
+from iclab.diversity.models import Regressor
+from iclab.synthesis import temperatures, theory
+from iclab.synthesis.risk import Exam
+from iclab.synthesis.tasks import DIM, SHIFTS, Law
+
+REMEDIES = ("untuned", "rule", "ratio", "best", "heads", "undone")
+
+
+def _measure(config: Config, case: Case, trained: training.Trained) -> dict[str, Any]:
+    """Each field has an entry for each of the configuration's shifts."""
+    home = Law(band=(0, case["angle"]))
+    laws = (home.replace(**SHIFTS[name]) for name in config["shifts"])
+    found = [_under_shift(config, case, trained.model, home, law) for law in laws]
+    return {name: [entry[name] for entry in found] for name in found[0]}
+
+
+def _under_shift(
+    config: Config, case: Case, model: Regressor, home: Law, law: Law
+) -> dict[str, Any]:
+    sizes = config["prompts"], config["base"]["examples"]
+    validation, usual = (part.sample(seed_key(case, "validation"), *sizes) for part in (law, home))
+    exam = Exam.of(seed_key(case, "test"), law, *sizes)
+    xs, ys, _ = exam.prompts
+
+    # The risk is averaged over the lengths l = 2 to `examples`, so the rule gets their mean.
+    rule = theory.rule_temperature(law, length=1 + sizes[1] / 2)
+    ratios = temperatures.ratio_temperatures(model, validation, usual)
+    # Scores can't reveal the noise, so the ratio borrows the rule's correction, as in Part I.
+    ratio = ratios["self_score"] * rule / law.input_var
+    best = temperatures.best_temperature(model, validation)
+    heads = temperatures.fit_heads(seed_key(case, "fit"), model, validation, best, config["steps"])
+    chosen = {"untuned": 1, "rule": rule, "ratio": ratio if ratio > 0 else 1, "best": best}
+    predictions = {name: model.predict(xs, ys, tau) for name, tau in chosen.items()}
+    predictions["heads"] = model.predict(xs, ys, heads)
+
+    # A control with no temperature: scale the prompt back, and mirror tasks from the far side.
+    scale = np.sqrt(law.input_var)
+    label_scale = scale * law.radius * (-1 if sum(law.band) > 180 else 1)
+    predictions["undone"] = label_scale * model.predict(xs / scale, ys / label_scale)
+
+    terms = exam.split(predictions["untuned"])
+    curve = [exam.split(model.predict(xs, ys, tau)).gap.mean for tau in temperatures.TEMPERATURES]
+    return {
+        **{f"{name}_gap": exam.split(predictions[name]).gap.mean for name in REMEDIES},
+        "risk": terms.risk.mean,
+        "variance": terms.variance.mean,
+        "curve": curve,
+        "rule_tau": rule,
+        "ratio_tau": ratio,
+        "best_tau": best,
+        "heads_tau": heads,
+        **{f"{form}_ratio": value for form, value in ratios.items()},
+    }
+
+
+def _config(base: Config, seeds: int, angles: list[int], prompts: int, steps: int) -> Config:
+    return {
+        "grid": {"angle": angles, "seed": [*range(seeds)]},
+        "base": base | {"dim": DIM},
+        "shifts": [*SHIFTS],
+        "prompts": prompts,
+        "steps": steps,
+    }
+
+
+EXPERIMENTS = (
+    TrainingExperiment(
+        "shifted-transformers",
+        "Shift the inputs, noise and tasks of Part IV's models, and tune their temperature",
+        {
+            "quick": _config(part_four.QUICK, 1, [60], 16, 2) | {"shifts": ["none", "some noise"]},
+            "book": _config(part_four.SMALL, 5, [60, 180], 2000, 200),
+            "paper": _config(part_four.PAPER, 3, [60, 180], 8000, 1000),
+        },
+        part_four.job,
+        _measure,
+    ),
+)
