@@ -42,6 +42,10 @@ parts:
       - file: book/two-temperatures
       - file: book/penn-treebank
       - file: book/frozen-model
+  - caption: Closing
+    numbered: 1
+    chapters:
+      - file: book/one-experiment
   - caption: Reference
     chapters:
       - file: book/notation

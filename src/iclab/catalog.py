@@ -13,6 +13,8 @@ from iclab.llm import experiments as llm_experiments
 from iclab.llm import tuning_experiments
 from iclab.llr import claims as llr_claims
 from iclab.llr import experiments as llr_experiments
+from iclab.synthesis import claims as synthesis_claims
+from iclab.synthesis import experiments as synthesis_experiments
 from iclab.temperature import claims as temperature_claims
 from iclab.temperature import experiments as temperature_experiments
 
@@ -27,6 +29,7 @@ EXPERIMENTS = {
         *tuning_experiments.EXPERIMENTS,
         *contextual_experiments.EXPERIMENTS,
         *frozen_experiments.EXPERIMENTS,
+        *synthesis_experiments.EXPERIMENTS,
     )
 }
 RULES = (
@@ -36,6 +39,7 @@ RULES = (
     *diversity_claims.RULES,
     *llm_claims.RULES,
     *contextual_claims.RULES,
+    *synthesis_claims.RULES,
 )
 
 

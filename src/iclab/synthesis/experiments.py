@@ -34,7 +34,7 @@ def _under_shift(
     # The risk is averaged over the lengths l = 2 to `examples`, so the rule gets their mean.
     rule = theory.rule_temperature(law, length=1 + sizes[1] / 2)
     ratios = temperatures.ratio_temperatures(model, validation, usual)
-    # Scores can't reveal the noise, so the ratio borrows the rule's correction, as in Part I.
+    # Scores can't reveal the noise, so the ratio borrows the rule's correction.
     ratio = ratios["self_score"] * rule / law.input_var
     best = temperatures.best_temperature(model, validation)
     heads = temperatures.fit_heads(seed_key(case, "fit"), model, validation, best, config["steps"])
