@@ -9,7 +9,7 @@ import safetensors
 
 import tiny_models
 from iclab import catalog, cli, llm
-from iclab.core import datasets, results
+from iclab.core import datasets, precision, results
 
 FILES = ("--model", "model", "--demos", "examples.csv", "--questions", "examples.csv")
 DOWNLOADING = ("sciq", "tuning", "ptb", "frozen")
@@ -77,6 +77,15 @@ def test_an_estimate_gives_a_time_and_runs_nothing(iclab, tmp_path, name, scale,
     assert code == 0
     assert re.match(expected, out)
     assert not (tmp_path / "results").exists()
+
+
+def test_dtype_reaches_the_training_and_is_refused_for_closed_forms(iclab, monkeypatch):
+    asked, products_in = set(), precision.products_in
+    monkeypatch.setattr(precision, "products_in", lambda d: asked.add(d) or products_in(d))
+    assert iclab("reproduce", "diversity-phases", "--dtype", "bfloat16")[0] == 0
+    assert asked == {"bfloat16"}
+    assert results.read("results/diversity-phases.quick.json").config["dtype"] == "bfloat16"
+    assert "has no network" in iclab("reproduce", "temperature-rule", "--dtype", "bfloat16")[0]
 
 
 def test_sweep_shows_progress_a_table_and_a_plot_and_overwrites_nothing(iclab, tmp_path):

@@ -1,3 +1,4 @@
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from iclab import diversity
 from iclab.core import training
 from iclab.core.errors import InputError
+from iclab.diversity import pretraining
 
 KEY = jax.random.key(0)
 PROBLEM = diversity.Problem(dim=2, examples=4)
@@ -19,6 +21,25 @@ def test_a_prediction_is_the_transformers_output_at_its_input_and_sees_no_later_
     np.testing.assert_allclose(found[-1], model.transformer(np.array(tokens))[::2, 0], atol=1e-5)
     changed = abs(model.predict(XS, YS + np.array([0, 1, 1, 1])) - found).max(axis=0) > 1e-6
     assert changed.tolist() == [False, False, True, True]
+
+
+def test_a_batch_taken_in_pieces_has_the_loss_and_gradient_of_the_whole(monkeypatch):
+    job = RECIPE.job(KEY, PROBLEM, 90)
+
+    def loss_and_gradient():
+        def tripled(model):
+            return 3 * job.loss(model, KEY)
+
+        return jax.tree.leaves(eqx.filter_jit(eqx.filter_value_and_grad(tripled))(job.model))
+
+    whole, cuts, mean_loss = loss_and_gradient(), [], pretraining.pieces.mean_loss
+    monkeypatch.setattr(pretraining, "_PIECE", 1200)
+    monkeypatch.setattr(
+        pretraining.pieces, "mean_loss", lambda *a: cuts.append(a[-1].shape) or mean_loss(*a)
+    )
+    for found, expected in zip(loss_and_gradient(), whole, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
+    assert cuts == [(4, 8, 4)]
 
 
 def test_a_pool_of_one_task_is_learned_in_the_weights(tmp_path):

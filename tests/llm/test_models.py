@@ -53,6 +53,14 @@ def test_new_temperatures_compile_nothing(model, caplog):
     assert "Compiling" not in caplog.text
 
 
+def test_prompts_of_many_lengths_compile_a_handful_of_times(model, caplog):
+    jax.clear_caches()
+    with jax.log_compiles():
+        for length in range(3, 600, 13):
+            model.score([("#" * length, [" a"])])
+    assert 1 <= caplog.text.count("Finished XLA compilation of jit(run_block)") <= 10
+
+
 @pytest.mark.parametrize("shape", [(), (LAYERS,), (LAYERS, HEADS)])
 def test_a_temperature_is_a_rescaling_of_the_queries(model, tmp_path, shape):
     temperature = np.random.default_rng(0).uniform(0.5, 2, shape)

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from iclab.core.errors import InputError
 
 if TYPE_CHECKING:
-    from iclab.core.experiments import Experiment, TrainingExperiment
+    from iclab.core.experiments import Config, Experiment, TrainingExperiment
 
 
 def claims(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
@@ -32,6 +32,9 @@ def reproduce(
     ] = False,
     model: Annotated[
         str | None, Option(help="A language model to use in place of the experiment's own.")
+    ] = None,
+    dtype: Annotated[
+        str | None, Option(help="float32 or bfloat16, for training and for language models.")
     ] = None,
     train_file: Annotated[
         Path | None, Option(help="WikiText-2's training text, for wikitext-heads.")
@@ -63,6 +66,8 @@ def reproduce(
     if name not in catalog.EXPERIMENTS:
         raise InputError(f"unknown experiment {name!r}; there are {', '.join(catalog.EXPERIMENTS)}")
     experiment = catalog.EXPERIMENTS[name]
+    if dtype:
+        experiment = _with_dtype(experiment, scale, dtype)
     if model:
         experiment = _with_model(experiment, scale, model)
     if train_file or "train_file" in experiments.configuration(experiment, scale):
@@ -82,6 +87,24 @@ def reproduce(
         print(claims.verdicts(rules, lambda _: result))
 
 
+def _with_dtype(
+    experiment: "Experiment | TrainingExperiment", scale: str, dtype: str
+) -> "Experiment | TrainingExperiment":
+    from iclab.core import experiments, precision
+
+    config = experiments.configuration(experiment, scale)
+    if not (isinstance(experiment, experiments.TrainingExperiment) or _has_language_model(config)):
+        raise InputError(f"{experiment.name} has no network for --dtype to change")
+    config["dtype"] = precision.check_dtype(dtype)
+    return dataclasses.replace(experiment, configs={scale: config})
+
+
+def _has_language_model(config: "Config") -> bool:
+    from iclab.llm import subjects
+
+    return bool(set(map(str, config["grid"].get("model", ()))) & set(subjects.NAMES))
+
+
 def _with_model(
     experiment: "Experiment | TrainingExperiment", scale: str, model: str
 ) -> "Experiment | TrainingExperiment":
@@ -89,7 +112,7 @@ def _with_model(
     from iclab.llm import subjects
 
     config = experiments.configuration(experiment, scale)
-    if not set(map(str, config["grid"].get("model", ()))) & set(subjects.NAMES):
+    if not _has_language_model(config):
         raise InputError(f"{experiment.name} has no language model for --model to replace")
     # A model that can't be loaded must not leave a checkpoint that blocks the corrected command.
     subjects.model(config, model)

@@ -49,6 +49,7 @@ class TrainingExperiment:
     """An `Experiment` that trains a model for each case, and keeps its weights.
 
     ``job(config, case)`` says what to train, and ``measure(config, case, trained)`` scores it.
+    A configuration's entry ``"dtype"``, if it has one, becomes that of its jobs.
     """
 
     name: str
@@ -185,7 +186,8 @@ def _measured(
 def _jobs(
     experiment: TrainingExperiment, config: Config, cases: Sequence[Case], path: Path
 ) -> tuple[list[training.Job], list[Path]]:
-    jobs = [experiment.job(config, case) for case in cases]
+    dtype = config.get("dtype", "float32")
+    jobs = [experiment.job(config, case)._replace(dtype=dtype) for case in cases]
     return jobs, [_unfinished(model_path(path, case)) for case in cases]
 
 

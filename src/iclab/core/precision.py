@@ -1,13 +1,18 @@
-"""Full-precision matrix products, which a GPU would otherwise round to TF32."""
+"""The precision of matrix products: full, where a GPU would round to TF32, or bfloat16."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 import jax
 
+from iclab.core.errors import InputError
+
 P = ParamSpec("P")
 T = TypeVar("T")
+DTYPES = ("float32", "bfloat16")
+_BFLOAT16 = "BF16_BF16_F32"
 
 
 def full_precision(function: Callable[P, T]) -> Callable[P, T]:
@@ -19,3 +24,25 @@ def full_precision(function: Callable[P, T]) -> Callable[P, T]:
             return function(*args, **kwargs)
 
     return wrapped
+
+
+def check_dtype(dtype: str) -> str:
+    """The name of a type in which models can multiply."""
+    if dtype not in DTYPES:
+        raise InputError(f"dtype must be {' or '.join(DTYPES)}, but got {dtype!r}")
+    return dtype
+
+
+def products_in(dtype: str) -> contextlib.AbstractContextManager[object]:
+    """With "bfloat16", a block's matrix products round their factors, and still sum in float32.
+
+    It is a request to XLA, whose CPU backend may multiply in float32 all the same.
+    """
+    if check_dtype(dtype) == "float32":
+        return contextlib.nullcontext()
+    return jax.default_matmul_precision(_BFLOAT16)
+
+
+def in_bfloat16() -> bool:
+    """Whether this is inside ``products_in("bfloat16")``."""
+    return bool(jax.config.jax_default_matmul_precision == _BFLOAT16)  # type: ignore[attr-defined]

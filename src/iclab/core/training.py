@@ -23,7 +23,7 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from tqdm import tqdm
 
-from iclab.core import checks, devices, weights
+from iclab.core import checks, devices, precision, weights
 from iclab.core.errors import DivergedError, InputError
 
 Checkpoints = Sequence[str | Path | None] | None
@@ -38,6 +38,9 @@ class Job(NamedTuple):
 
     A loss with a memory starts from `carry`, a tree of arrays. It is then called as
     ``loss(model, key, carry)`` and returns the next carry too. No gradient flows through it.
+
+    With ``dtype="bfloat16"`` the loss and its gradient multiply matrices in that type, on a
+    GPU. The weights, the sums and the optimizer stay in float32.
     """
 
     model: Any
@@ -47,6 +50,7 @@ class Job(NamedTuple):
     steps: int
     settings: Mapping[str, Any] = {}
     carry: Any = None
+    dtype: str = "float32"
 
 
 class Trained(NamedTuple):
@@ -172,6 +176,8 @@ class _Run:
         self.job, self.checkpoint, self.seconds, self.steps_per_call = job, checkpoint, 0.0, 1
         self.device, key = device, jax.random.key_data(job.key)
         identity = {**job.settings, "steps": job.steps, "key": key}
+        if precision.check_dtype(job.dtype) != "float32":
+            identity["dtype"] = job.dtype
         self.identity = json.loads(json.dumps(identity, default=lambda array: array.tolist()))
         optimizer = job.optimizer.init(eqx.filter(job.model, eqx.is_inexact_array))
         losses, step = jnp.zeros(job.steps), jnp.zeros((), jnp.int32)
@@ -206,7 +212,9 @@ class _Run:
         job, first, start = self.job, self.step, time.perf_counter()
         last = min(first + self.steps_per_call, job.steps)
         with jax.default_device(self.device):
-            state, finite = _advance(self.state, job.loss, job.optimizer, job.key, jnp.int32(last))
+            state, finite = _advance(
+                self.state, job.loss, job.optimizer, job.dtype, job.key, jnp.int32(last)
+            )
         losses = np.asarray(state.losses)[first:last]
         if not finite:
             raise DivergedError(self._diagnosis(first, losses))
@@ -231,6 +239,7 @@ def _advance(
     state: _State,
     loss: Callable[..., Any],
     optimizer: optax.GradientTransformation,
+    dtype: str,
     key: PRNGKeyArray,
     last: Int[Array, ""],
 ) -> tuple[_State, Array]:
@@ -241,9 +250,10 @@ def _advance(
 
     def take_step(state: _State) -> _State:
         model, step_key = eqx.combine(state.model, fixed), jax.random.fold_in(key, state.step)
-        (value, carry), gradient = eqx.filter_value_and_grad(loss_and_carry, has_aux=True)(
-            model, step_key, state.carry
-        )
+        with precision.products_in(dtype):
+            (value, carry), gradient = eqx.filter_value_and_grad(loss_and_carry, has_aux=True)(
+                model, step_key, state.carry
+            )
         updates, moments = optimizer.update(gradient, state.optimizer, state.model)
         losses = state.losses.at[state.step].set(value)
         updated = optax.apply_updates(state.model, updates)

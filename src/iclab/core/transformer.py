@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from iclab.core import checks, gaussian
+from iclab.core import checks, fused, gaussian, precision
 from iclab.core.errors import InputError
 from iclab.core.layers import Dense, LayerNorm, gelu, uniform
 
@@ -20,6 +20,11 @@ Hook = Callable[[str, Array], Array]
 Tokens = Float[Array, "tokens inputs"]
 Stream = Float[Array, "tokens width"]
 _POSITION_STD = 0.02
+
+
+def unchanged(site: str, value: Array) -> Array:
+    """The hook that reads nothing, so that attention may skip forming its pattern."""
+    return value
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,7 +108,7 @@ class Transformer(eqx.Module):
         self,
         tokens: Tokens,
         temperature: ArrayLike = 1.0,
-        hook: Hook = lambda _, value: value,
+        hook: Hook = unchanged,
         last_only: bool = False,
         every: int = 1,
     ) -> Float[Array, "tokens outputs"]:
@@ -139,7 +144,8 @@ class Transformer(eqx.Module):
             else:
                 narrow = tokens if source is embedded and size.inputs < size.width else None
                 step = every if layer == size.layers - 1 else 1
-                heads = self._attend(block, source, narrow, scales[layer], visit, step)
+                watch = None if hook is unchanged else visit
+                heads = self._attend(block, source, narrow, scales[layer], watch, step)
                 stream = stream[::step]
             stream += block.output(visit("heads", heads).reshape(stream.shape))
             stream = visit("attended", stream if size.pre_norm else block.attention_norm(stream))
@@ -185,7 +191,7 @@ class Transformer(eqx.Module):
         source: Stream,
         narrow: Tokens | None,
         scales: Array,
-        visit: Hook,
+        visit: Hook | None,
         every: int,
     ) -> Float[Array, "tokens heads head_width"]:
         def project(weight: Array, bias: Array | None = None, step: int = 1) -> Array:
@@ -199,11 +205,14 @@ class Transformer(eqx.Module):
             return rows.reshape(len(rows), len(scales), -1)
 
         queries, keys = project(block.query.weight, block.query.bias, every), project(block.key)
+        values, causal = project(block.value.weight, block.value.bias), self.architecture.causal
+        if not visit and every == 1 and precision.in_bfloat16() and fused.applies(keys.shape[-1]):
+            return fused.attend(queries * scales[None, :, None], keys, values, causal=causal)
         scores = jnp.einsum("qhd,khd->hqk", queries, keys) * scales[:, None, None]
-        if self.architecture.causal:
+        if causal:
             scores = jnp.where(jnp.tri(len(source), dtype=bool)[None, ::every], scores, -jnp.inf)
-        pattern = visit("pattern", jax.nn.softmax(scores).swapaxes(0, 1))
-        return jnp.einsum("qhk,khd->qhd", pattern, project(block.value.weight, block.value.bias))
+        pattern = (visit or unchanged)("pattern", jax.nn.softmax(scores).swapaxes(0, 1))
+        return jnp.einsum("qhk,khd->qhd", pattern, values)
 
     def _attend_last(
         self, block: Block, source: Stream, scales: Array, visit: Hook

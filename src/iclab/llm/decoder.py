@@ -7,8 +7,9 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
+from iclab.core import fused
 from iclab.core.precision import full_precision
 from iclab.llm.prefix_tree import Chunk
 
@@ -89,13 +90,7 @@ class Attention(eqx.Module):
         all_keys = jnp.concatenate([cache[0], keys], axis=1)
         all_values = jnp.concatenate([cache[1], values], axis=1)
 
-        groups, tokens = len(keys), len(x)
-        scores = queries.reshape(groups, -1, self.head_dim) @ all_keys.mT
-        mask = jnp.tile(jnp.where(chunk.visible, 0.0, -jnp.inf), (len(queries) // groups, 1))
-        scores = scores + mask[None]
-        # Softmax, with its division put after the product, where there are fewer numbers.
-        weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
-        mixed = (weights @ all_values / weights.sum(-1, keepdims=True)).reshape(queries.shape)
+        mixed = self._mix(queries, all_keys, all_values, jnp.asarray(chunk.visible))
         if self.head_gains is not None:
             mixed = mixed * self.head_gains[:, None, None]
 
@@ -104,7 +99,20 @@ class Attention(eqx.Module):
                 cache[0].at[:, chunk.slots].set(keys, mode="drop"),
                 cache[1].at[:, chunk.slots].set(values, mode="drop"),
             )
-        return self.output(mixed.swapaxes(0, 1).reshape(tokens, -1)), cache
+        return self.output(mixed.swapaxes(0, 1).reshape(len(x), -1)), cache
+
+    def _mix(
+        self, queries: Heads, keys: Heads, values: Heads, visible: Bool[Array, "tokens keys"]
+    ) -> Heads:
+        if self.key.weight.dtype == jnp.bfloat16 and fused.applies(self.head_dim, visible.shape):
+            queries, keys, values = (part.swapaxes(0, 1) for part in (queries, keys, values))
+            return fused.attend(queries, keys, values, visible).swapaxes(0, 1)
+        scores = queries.reshape(len(keys), -1, self.head_dim) @ keys.mT
+        mask = jnp.tile(jnp.where(visible, 0.0, -jnp.inf), (len(queries) // len(keys), 1))
+        scores = scores + mask[None]
+        # Softmax, with its division put after the product, where there are fewer numbers.
+        weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+        return (weights @ values / weights.sum(-1, keepdims=True)).reshape(queries.shape)
 
     def queries_and_keys(
         self, x: Hidden, chunk: Chunk, scale: Float[Array, " heads"]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from iclab.core.errors import InputError
+from iclab.core import precision
 from iclab.llm import gpt2, llama
 from iclab.llm.checkpoint import Checkpoint, Tensors, damaged
 from iclab.llm.models import LanguageModel
@@ -13,7 +13,6 @@ from iclab.llm.settings import Settings
 from iclab.llm.text import TextCodec
 
 ARCHITECTURES = {"gpt2": gpt2, "llama": llama}
-DTYPES = ("float32", "bfloat16")
 
 
 def load(
@@ -25,10 +24,10 @@ def load(
     doesn't know is refused by name, unless it is listed in `ignore_settings`.
 
     With ``dtype="bfloat16"`` the layers' matrices are held and multiplied in that type, which
-    halves their memory. Embeddings, attention scores and sums stay in float32.
+    halves their memory. Embeddings and sums stay in float32, as does attention, except on a GPU
+    that has the fused kernel.
     """
-    if dtype not in DTYPES:
-        raise InputError(f"dtype must be {' or '.join(DTYPES)}, but got {dtype!r}")
+    precision.check_dtype(dtype)
     checkpoint = Checkpoint(source)
     settings = Settings(checkpoint.json("config.json"))
     architecture = ARCHITECTURES[settings.choice("model_type", None, ARCHITECTURES)]

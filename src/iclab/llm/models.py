@@ -1,6 +1,7 @@
 """A pretrained language model whose attention temperature can be set."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -178,17 +179,30 @@ class LanguageModel:
         if not pairs:
             return []
         tree, nodes, targets, counts = prefix_tree.predictions(pairs)
-        log_probs, greedy = np.empty(len(nodes)), np.empty(len(nodes), int)
-
-        for index, (states, _) in enumerate(self._run(tree, by_head)):
-            (here,) = np.nonzero(nodes // _CHUNK == index)
-            for start in range(0, len(here), _MANY_ROWS):
-                rows = here[start : start + _MANY_ROWS]
-                padded = np.resize(rows, _FEW_ROWS if len(rows) <= _FEW_ROWS else _MANY_ROWS)
-                logits = self.decoder.logits(states[nodes[padded] % _CHUNK])
-                log_probs[padded], greedy[padded] = read_logits(logits, targets[padded])
+        order = np.argsort(nodes, kind="stable")
+        in_order = nodes[order]
+        found: list[tuple[Array, Array]] = []
+        waiting = np.empty((0, self.decoder.embedding.shape[1]), np.float32)
+        chunks = (states for states, _ in self._run(tree, by_head))
+        # A chunk is read only once the next is on its way, so the device stays busy.
+        for index, (states, later) in enumerate(
+            itertools.pairwise(itertools.chain(chunks, [None]))
+        ):
+            here = in_order[slice(*in_order.searchsorted([index * _CHUNK, (index + 1) * _CHUNK]))]
+            waiting = np.vstack([waiting, np.asarray(states)[here % _CHUNK]])
+            # The output layer is the largest matrix, so it is read for many chunks' rows at once.
+            while len(waiting) >= (1 if later is None else _MANY_ROWS):
+                rows = order[len(found) * _MANY_ROWS :][:_MANY_ROWS]
+                padded = np.arange(_FEW_ROWS if len(rows) <= _FEW_ROWS else _MANY_ROWS) % len(rows)
+                logits = self.decoder.logits(jnp.asarray(waiting[padded]))
+                found.append(read_logits(logits, targets[rows[padded]]))
+                waiting = waiting[_MANY_ROWS:]
             if progress:
                 progress(min(_CHUNK, len(tree.tokens) - index * _CHUNK) / len(tree.tokens))
+        log_probs, greedy = np.empty(len(nodes)), np.empty(len(nodes), int)
+        log_probs[order], greedy[order] = (
+            np.concatenate(parts)[: len(nodes)] for parts in zip(*found, strict=True)
+        )
         ends = np.cumsum(counts)[:-1]
         return list(zip(np.split(log_probs, ends), np.split(greedy, ends), strict=True))
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from iclab.core import checks, layers
 from iclab.core.errors import InputError
-from iclab.core.transformer import Architecture, Hook, Transformer
+from iclab.core.transformer import Architecture, Hook, Transformer, unchanged
 from iclab.llr.context import Context
 from iclab.llr.tasks import Episodes
 
@@ -91,7 +91,7 @@ class Classifier(eqx.Module):
         ys: ArrayLike,
         query: ArrayLike,
         temperature: ArrayLike = 1.0,
-        hook: Hook = lambda _, value: value,
+        hook: Hook = unchanged,
     ) -> Float[Array, ""]:
         """The logit for one episode. `temperature` and `hook` are as for `Transformer`."""
         return self.transformer(self.tokens(xs, ys, query), temperature, hook, last_only=True)[0, 0]
