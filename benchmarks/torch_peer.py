@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from iclab import llr
+from iclab import diversity, llr
 from iclab.core.layers import Dense, LayerNorm
 from iclab.core.transformer import Transformer
 
@@ -67,10 +67,60 @@ class Classifier(nn.Module):
         return self.readout(self.encoder(tokens + self.positions)[:, -1])[:, 0]
 
 
-class Trainer:
-    """The paper's optimiser and schedule."""
+class Regressor(nn.Module):
+    """A `diversity.Regressor` with the same weights, on transformers' GPT-2 as is usual."""
 
-    def __init__(self, model: Classifier, recipe: llr.Recipe) -> None:
+    def __init__(self, model: diversity.Regressor) -> None:
+        import transformers
+
+        super().__init__()
+        body, size = model.transformer, model.transformer.architecture
+        config = transformers.GPT2Config(
+            vocab_size=1,
+            bos_token_id=None,
+            eos_token_id=None,
+            n_positions=size.length,
+            n_embd=size.width,
+            n_layer=size.layers,
+            n_head=size.heads,
+            n_inner=size.hidden,
+            activation_function="gelu",
+            resid_pdrop=0.0,
+            embd_pdrop=0.0,
+            attn_pdrop=0.0,
+            use_cache=False,
+        )
+        self.embedding = nn.Parameter(_tensor(body.embedding))
+        self.gpt2, self.readout = transformers.GPT2Model(config), nn.Linear(size.width, 1)
+        state = {"embedding": self.embedding, "gpt2.wte.weight": self.gpt2.wte.weight}
+        state |= {"gpt2.wpe.weight": _tensor(body.positions)}
+        state |= _affine("gpt2.ln_f", body.final_norm) | _affine("readout", body.readout)
+        for index, block in enumerate(body.blocks):
+            query, value, name = block.query, block.value, f"gpt2.h.{index}"
+            joined = Dense(
+                np.hstack([query.weight, block.key, value.weight]),
+                np.hstack([query.bias, 0 * query.bias, value.bias]),
+            )
+            maps = {"attn.c_attn": joined, "attn.c_proj": block.output}
+            maps |= {"mlp.c_fc": block.expand, "mlp.c_proj": block.contract}
+            for part, dense in maps.items():
+                # GPT-2 stores its matrices as we do, and not transposed as nn.Linear does.
+                state |= _affine(f"{name}.{part}", Dense(dense.weight.T, dense.bias))
+            state |= _affine(f"{name}.ln_1", block.attention_norm)
+            state |= _affine(f"{name}.ln_2", block.feed_forward_norm)
+        self.load_state_dict(state)
+
+    def forward(self, xs: Tensor, ys: Tensor) -> Tensor:
+        labels = nn.functional.pad(ys[..., None], (0, xs.shape[-1] - 1))
+        tokens = torch.stack([xs, labels], dim=2).flatten(1, 2)[:, :-1]
+        states = self.gpt2(inputs_embeds=tokens @ self.embedding).last_hidden_state
+        return self.readout(states)[:, ::2, 0]
+
+
+class Trainer:
+    """Part III's optimiser and schedule."""
+
+    def __init__(self, model: nn.Module, recipe: llr.Recipe) -> None:
         self.model = model
         self.optimizer = torch.optim.AdamW(model.parameters(), weight_decay=1e-4, fused=True)
         self.schedule = torch.optim.lr_scheduler.OneCycleLR(
