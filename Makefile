@@ -4,7 +4,12 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 PEERS := $(VENV)/.peers-installed
 
-.PHONY: book test notebooks lint peers bench
+# Colab's Python and actionlint come from conda-forge.
+CONDA ?= $(shell command -v micromamba || echo conda)
+TOOLS := $(abspath $(VENV))/tools
+COLAB := $(VENV)/colab
+
+.PHONY: book test notebooks address lint peers colab bench gpu
 
 # Outputs and verdicts change without a page's source changing, so every page is rebuilt.
 book: notebooks
@@ -18,6 +23,10 @@ test: $(INSTALLED)
 notebooks: $(INSTALLED)
 	PYTHONPATH=book $(BIN)/python -m tooling.notebooks $(ARGS)
 
+# make address ARGS="https://github.com/OWNER/NAME"
+address: $(INSTALLED)
+	PYTHONPATH=book $(BIN)/python -m tooling.address $(ARGS)
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -27,10 +36,18 @@ lint: $(INSTALLED)
 peers: $(PEERS)
 	$(BIN)/pytest tests/peers/test_*.py
 
+colab: $(INSTALLED) $(COLAB)/.installed
+	PATH="$(TOOLS)/bin:$$PATH" actionlint .github/workflows/*.yml
+	COLAB_ENV=$(COLAB) $(BIN)/pytest -p no:cacheprovider tests/colab/test_colab.py $(ARGS)
+
+BENCHMARKS ?= simulate train_classifier train_regressor score tune
 bench: $(PEERS)
-	$(BIN)/python benchmarks/simulate.py
-	$(BIN)/python benchmarks/training_step.py
-	$(BIN)/python benchmarks/tune.py
+	set -e; for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py; done
+
+gpu: $(PEERS)
+	$(BIN)/python benchmarks/gpu.py parity
+	$(MAKE) bench BENCHMARKS="simulate train_classifier train_regressor score"
+	$(BIN)/python benchmarks/gpu.py paper-model
 
 $(INSTALLED): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11+ is needed: make PYTHON=python3.11")'
@@ -40,4 +57,12 @@ $(INSTALLED): requirements.txt pyproject.toml
 
 $(PEERS): $(INSTALLED) tests/peers/requirements.txt
 	$(BIN)/pip install --quiet --constraint requirements.txt --requirement tests/peers/requirements.txt
+	touch $@
+
+$(COLAB)/.installed: tests/colab/requirements.txt | $(INSTALLED)
+	rm -rf $(TOOLS) $(COLAB)
+	$(CONDA) create --quiet --yes --prefix $(TOOLS) --override-channels --channel conda-forge \
+		python=3.13 actionlint shellcheck
+	$(TOOLS)/bin/python -m venv $(COLAB)
+	$(COLAB)/bin/pip install --quiet --requirement tests/colab/requirements.txt
 	touch $@

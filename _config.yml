@@ -3,9 +3,10 @@ author: the iclab authors
 copyright: "2026"
 
 # The one place for the repository's address, such as https://github.com/OWNER/NAME.
-# The Colab buttons and each notebook's install cell come from it.
+# The Colab buttons and each notebook's install cell come from it. `make address` sets it.
 repository:
   url: ""
+  branch: "main"
 
 exclude_patterns:
   [".*", "**/.*", _build, benchmarks, build, dist, notebooks, results, src, tests, README.md]

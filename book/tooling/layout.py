@@ -28,10 +28,13 @@ class Book:
         return [Path(entry["file"]).name for entries in numbered for entry in entries]
 
     @functools.cached_property
+    def _settings(self) -> dict[str, str]:
+        return dict(yaml.safe_load((self.root / "_config.yml").read_text("utf-8"))["repository"])
+
+    @property
     def repository(self) -> str:
         """The address in _config.yml, or an empty string while there is none."""
-        config = yaml.safe_load((self.root / "_config.yml").read_text("utf-8"))
-        return str(config["repository"]["url"] or "").rstrip("/")
+        return (self._settings["url"] or "").rstrip("/")
 
     def source_path(self, chapter: str) -> Path:
         """The chapter's MyST file."""
@@ -52,4 +55,5 @@ class Book:
         if not match:
             return None
         path = self.notebook_path(chapter).relative_to(self.root).as_posix()
-        return f"https://colab.research.google.com/github/{match[1]}/blob/main/{path}"
+        branch = self._settings["branch"]
+        return f"https://colab.research.google.com/github/{match[1]}/blob/{branch}/{path}"

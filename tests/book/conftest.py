@@ -13,7 +13,7 @@ def copy_book(tmp_path_factory):
         source, root = Book(), tmp_path_factory.mktemp("book")
         for folder in ("book", "notebooks"):
             shutil.copytree(source.root / folder, root / folder)
-        for file in ("_toc.yml", "conftest.py", "pyproject.toml"):
+        for file in ("_toc.yml", "conftest.py", "pyproject.toml", "Makefile", "requirements.txt"):
             shutil.copy(source.root / file, root)
         config = (source.root / "_config.yml").read_text()
         config = config.replace(f'  url: "{source.repository}"', f'  url: "{address}"')

@@ -3,14 +3,13 @@ import re
 import shutil
 import subprocess
 import sys
-import sysconfig
-import venv
 
 import nbformat
 import pytest
 from nbclient.exceptions import CellExecutionError
 
 import iclab
+import installing
 from iclab import catalog
 from tooling import notebooks
 from tooling.layout import Book, BookError
@@ -127,37 +126,8 @@ def test_syntax_with_no_plain_form_is_refused(myst):
         Converter(BOOK, "isserlis")(myst)
 
 
-def run_install_cell(book, folder):
-    """In a Python that has the dependencies and lacks iclab, as Colab's does."""
-    venv.create(folder, with_pip=True)
-    (packages,) = folder.glob("lib/*/site-packages")
-    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    (install,) = (
-        c for c in notebooks.generate(book, "isserlis").cells[:2] if c.cell_type == "code"
-    )
-    code = f"{install.source}\nfrom iclab import catalog\nprint(catalog.__file__, catalog.ledger())"
-    command = [folder / "bin" / "python", "-c", code]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
-
-
 def test_with_no_address_the_install_cell_says_what_to_do(copy_book, tmp_path):
-    assert "Set REPOSITORY above" in run_install_cell(copy_book(), tmp_path).stderr
-
-
-@pytest.mark.download
-def test_the_install_cell_works_in_the_running_interpreter(copy_book, tmp_path):
-    if not shutil.which("git"):
-        pytest.skip("git is not installed")
-    remote = tmp_path / "remote"
-    shutil.copytree(BOOK.root / "src", remote / "src")
-    for file in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(BOOK.root / file, remote)
-    for command in (
-        "init",
-        "add .",
-        "-c user.name=test -c user.email=test@example.org commit -m x",
-    ):
-        subprocess.run(["git", *command.split()], cwd=remote, check=True, capture_output=True)
-    run = run_install_cell(copy_book(remote.as_uri()), tmp_path / "python")
-    assert run.stdout.startswith(str(tmp_path / "python")), run.stderr
-    assert "reproduced" in run.stdout
+    python = installing.environment_over(sys.executable, tmp_path)
+    install = notebooks.generate(copy_book(), "isserlis").cells[1].source
+    run = subprocess.run([python, "-c", install], cwd=tmp_path, capture_output=True, text=True)
+    assert "Set REPOSITORY above" in run.stderr

@@ -1,21 +1,37 @@
+import functools
+import http.server
+import os
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
+import yaml
 from bs4 import BeautifulSoup
 from playwright.sync_api import expect, sync_playwright
 
+import installing
 from iclab import catalog
 from tooling import notebooks, plain_markdown
 from tooling.layout import Book
 
 BOOK = Book()
+DESKTOP, PHONE = 1440, 390
 PAGES = [
     path.relative_to(BOOK.root / "book").with_suffix("").as_posix()
     for path in sorted((BOOK.root / "book").rglob("*.md"))
 ]
+
+STRAY_TEX = r"""[...document.querySelectorAll('article p, article td, article dd')]
+    .map(element => element.cloneNode(true))
+    .map(copy => (copy.querySelectorAll('code, pre, .math').forEach(e => e.remove()), copy))
+    .map(copy => copy.textContent).filter(text => /\$|\\[a-zA-Z]/.test(text))"""
+TOO_WIDE = """[...document.querySelectorAll('article *:not(mjx-container *)')]
+    .filter(box => /auto|scroll/.test(getComputedStyle(box).overflowX))
+    .filter(box => box.scrollWidth > box.clientWidth + 2)
+    .map(box => `${box.scrollWidth} > ${box.clientWidth}: ${box.textContent.slice(0, 60)}`)"""
 
 
 def build(book):
@@ -26,8 +42,14 @@ def build(book):
     return book.root / "_build" / "html" / "book"
 
 
+@functools.cache
 def parse(site, page):
     return BeautifulSoup((site / f"{page}.html").read_text("utf-8"), "html.parser")
+
+
+@functools.cache
+def anchors(path):
+    return {element["id"] for element in parse(path.parent, path.stem).select("[id]")}
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +76,10 @@ def visit(browser, site):
     page.on("request", lambda r: r.url.startswith(("file:", "data:")) or problems.append(r.url))
     page.on("requestfailed", lambda request: problems.append(request.url))
     page.on("pageerror", problems.append)
+    page.on("console", lambda message: message.type != "error" or problems.append(message.text))
 
-    def open_page(name):
+    def open_page(name, width=DESKTOP):
+        page.set_viewport_size({"width": width, "height": 800})
         page.goto((site / f"{name}.html").as_uri())
         page.evaluate("async () => { await window.MathJax?.startup?.promise }")
         return page
@@ -66,13 +90,8 @@ def visit(browser, site):
 
 
 @pytest.mark.parametrize("chapter", BOOK.chapters)
-def test_offline_the_slider_moves_and_the_mathematics_is_typeset(visit, chapter):
+def test_the_slider_moves_by_keyboard(visit, chapter):
     page = visit(chapter)
-    formulas = page.locator(".math").count()
-    assert formulas > 10
-    expect(page.locator(".math > mjx-container")).to_have_count(formulas)
-    expect(page.locator("mjx-merror, mjx-mtext[style*='red']")).to_have_count(0)
-
     slider = page.locator(".iclab-slider")
     frame, caption = slider.locator("img:visible"), slider.locator("output")
     before = frame.screenshot(), caption.inner_text()
@@ -82,10 +101,35 @@ def test_offline_the_slider_moves_and_the_mathematics_is_typeset(visit, chapter)
 
 
 @pytest.mark.parametrize("name", PAGES)
-def test_a_page_fits_a_phone(visit, name):
-    page = visit(name)
-    page.set_viewport_size({"width": 390, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+@pytest.mark.parametrize("width", [DESKTOP, PHONE])
+def test_a_page_is_typeset_and_fits_the_screen(visit, name, width):
+    page = visit(name, width)
+    formulas = page.locator(".math").count()
+    assert formulas > 10 or name not in BOOK.chapters
+    expect(page.locator(".math > mjx-container")).to_have_count(formulas)
+    expect(page.locator("mjx-merror, mjx-mtext[style*='red']")).to_have_count(0)
+    assert not page.evaluate(STRAY_TEX)
+
+    page.evaluate("document.querySelectorAll('details').forEach(box => box.open = true)")
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    # On a phone a formula or a block of code may scroll inside its own box.
+    assert width == PHONE or not page.evaluate(TOO_WIDE)
+
+
+def test_search_finds_isserlis(browser, site):
+    """Served on loopback, since search fetches its excerpts, which a file:// page may not."""
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=site.parent)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        page = browser.new_page(viewport={"width": DESKTOP, "height": 800})
+        page.goto(f"http://127.0.0.1:{server.server_port}/book/index.html")
+        page.locator(".search-button-field:visible").first.click()
+        page.keyboard.type("Isserlis")
+        page.keyboard.press("Enter")
+        page.locator("ul.search a[href*='isserlis.html']").first.click()
+        expect(page.locator("article h1")).to_contain_text("Isserlis")
+        page.close()
+        server.shutdown()
 
 
 @pytest.mark.parametrize("name", PAGES)
@@ -93,8 +137,18 @@ def test_a_page_has_alt_texts_and_no_dead_link(site, name):
     page = parse(site, name)
     assert all(len(image["alt"].split()) > 5 for image in page.select("article img"))
     assert not page.select("a[href*='colab.research'], a[href*='mybinder']")
-    for link in page.select("a[href]:not([href^=http]):not([href^='#'])"):
-        assert ((site / name).parent / link["href"].partition("#")[0]).is_file()
+    for link in page.select("a[href]:not([href^=http])"):
+        file, _, anchor = link["href"].partition("#")
+        target = ((site / name).parent / file).resolve() if file else site / f"{name}.html"
+        assert target.is_file()
+        assert not anchor or anchor in anchors(target), link
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_a_page_with_its_pictures_is_under_5_mb(site, name):
+    images = {image["src"] for image in parse(site, name).select("img:not([src^=data])")}
+    files = [site / f"{name}.html", *((site / name).parent / image for image in images)]
+    assert sum(file.stat().st_size for file in files) < 5e6
 
 
 def test_notebooks_and_site_number_things_alike(site):
@@ -108,15 +162,37 @@ def test_notebooks_and_site_number_things_alike(site):
         assert shown.strip(" .#") == text
 
 
-def test_the_ledger_page_shows_every_verdict(site):
+def test_the_ledger_page_shows_every_verdict_with_its_chapter_and_command(site):
+    for row, entry in zip(
+        catalog.ledger(), parse(site, "claims").select("article dd"), strict=True
+    ):
+        assert entry.select_one(f"a[href^='{row.chapter}.html']")
+        assert entry.select("code")[-1].text == row.command
     shown = [" ".join(term.text.split()) for term in parse(site, "claims").select("article dt")]
     assert shown == [f"{row.id} {row.verdict}" for row in catalog.ledger()]
 
 
-def test_with_an_address_each_colab_button_names_a_committed_notebook(copy_book):
-    site = build(copy_book("https://github.com/example/book"))
-    colab = "https://colab.research.google.com/github/example/book/blob/main/"
+def test_the_workflow_publishes_notebooks_that_its_colab_buttons_open(copy_book, tmp_path):
+    """The workflow's own commands, with an example address, and a folder in place of GitHub."""
+    book, remote = copy_book(), tmp_path / "remote"
+    workflow = yaml.safe_load((BOOK.root / ".github" / "workflows" / "book.yml").read_text())
+    (step,) = (step for step in workflow["jobs"]["publish"]["steps"] if step.get("id") == "colab")
+    installing.commit_all(book.root)
+    installing.output("git", "init", "--bare", remote)
+    installing.output("git", "remote", "add", "origin", remote, cwd=book.root)
+    # The variables stand for a virtual environment that is already installed.
+    environment = os.environ | {
+        "GITHUB_SERVER_URL": "https://github.com",
+        "GITHUB_REPOSITORY": "example/book",
+        "MAKEFLAGS": f"INSTALLED= BIN={Path(sys.executable).parent}",
+    }
+    installing.output("bash", "-ec", step["run"], cwd=book.root, env=environment)
+
+    site, colab = build(book), "https://colab.research.google.com/github/example/book/blob/"
     for name in PAGES:
         links = [link["href"] for link in parse(site, name).select("a[href*='colab.research']")]
-        assert links == ([f"{colab}notebooks/{name}.ipynb"] if name in BOOK.chapters else [])
-        assert all((BOOK.root / link.removeprefix(colab)).is_file() for link in links)
+        assert links == ([f"{colab}colab/notebooks/{name}.ipynb"] if name in BOOK.chapters else [])
+        for link in links:
+            blob = link.removeprefix(colab).replace("/", ":", 1)
+            notebook = installing.output("git", "show", blob, cwd=remote)
+            assert "REPOSITORY = 'https://github.com/example/book'" in notebook
