@@ -53,6 +53,8 @@ sphinx:
     myst_heading_anchors: 2
     html_static_path: [book/_static]
     html_css_files: [book.css]
+    # Left unset, the theme logs an error on every page.
+    html_context: { default_mode: auto }
     html_theme_options:
       use_download_button: false
       use_fullscreen_button: false
