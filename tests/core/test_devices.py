@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import scale_out_worker
-from iclab.core import results, weights
+from iclab.core import devices, results, weights
 
 WORKER = [sys.executable, scale_out_worker.__file__]
 
@@ -94,3 +94,11 @@ def test_the_command_runs_as_two_processes_and_one_of_them_reports(tmp_path):
     first, second = map(finish, pair)
     assert "in each of 2 processes" in first
     assert "Stored in" not in second
+
+
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_an_item_is_handed_over_once_the_next_has_been_started(count):
+    started = []
+    items = (started.append(item) or item for item in range(count))
+    seen = [(item, len(started)) for item in devices.one_ahead(items)]
+    assert seen == [(item, min(item + 2, count)) for item in range(count)]

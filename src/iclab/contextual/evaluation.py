@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int, Shaped
 from iclab.contextual import corpora
 from iclab.contextual.heads import Temperatures
 from iclab.contextual.lstm import Memory, WordModel
+from iclab.core import devices
 from iclab.core.errors import InputError
 from iclab.core.estimates import Estimate
 from iclab.core.precision import full_precision
@@ -84,8 +85,8 @@ class Chunk(NamedTuple):
     targets: Int[np.ndarray, " tokens"]
     positions: Int[np.ndarray, " tokens"]
     found: Predictions
-    temperatures: Float[np.ndarray, "tokens #vocabulary"]
-    felt: Float[np.ndarray, " tokens"]
+    temperatures: Float[Array | np.ndarray, "tokens #vocabulary"]
+    felt: ByToken
 
     def first(self, tokens: int) -> "Chunk":
         """The same without its padding."""
@@ -112,13 +113,19 @@ def read_through(model: WordModel, text: corpora.Tokens, chunk: int = CHUNK) -> 
     is_row = text.ndim == 1 and text.size and np.issubdtype(text.dtype, np.integer)
     if not is_row or text.min() < 0 or text.max() >= vocabulary:
         raise InputError(f"a text must be a non-empty row of ids from 0 to {vocabulary - 1}")
+    for started in devices.one_ahead(_started(model, text, chunk)):
+        yield jax.tree.map(np.asarray, started).first(len(started.targets))
+
+
+def _started(model: WordModel, text: corpora.Tokens, chunk: int) -> Iterator[Chunk]:
+    """Chunks that are still padded, and on the device."""
     memory, before, position = model.blank(1), corpora.END_ID, 0
     for start in range(0, len(text), chunk):
         targets = text[start : start + chunk]
         inputs, positions = corpora.inputs_and_positions(targets, before, position)
         padded = (jnp.asarray(np.resize(row, chunk)) for row in (inputs, positions, targets))
-        memory, *outputs = _predict(model, memory, *padded)
-        yield Chunk(targets, positions, *jax.tree.map(np.asarray, outputs)).first(len(targets))
+        memory, found, taus, felt = _predict(model, memory, *padded)
+        yield Chunk(targets, positions, found, taus, felt)
         before, position = targets[-1], positions[-1] + 1
 
 

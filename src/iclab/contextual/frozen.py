@@ -20,7 +20,7 @@ from tqdm import tqdm
 from iclab.contextual.corpora import Tokens
 from iclab.contextual.evaluation import Predictions, Reliability
 from iclab.contextual.heads import Head, Hidden, Positions
-from iclab.core import checks
+from iclab.core import checks, devices
 from iclab.core.errors import DivergedError, InputError
 from iclab.core.precision import full_precision
 from iclab.llm.models import LanguageModel
@@ -137,17 +137,24 @@ class Frozen:
         ]
         for window, start in enumerate(tqdm(starts, "scoring", disable=not progress)):
             whole = jax.tree.map(np.asarray, self.rows(text, start))
-            for first in range(0, tokens[window], BATCH):
-                real = np.arange(first, min(first + BATCH, tokens[window]))
-                rows = _take(whole, np.resize(real, BATCH))
-                logits, features = _apply(self.output, rows.hidden)
-                for head, score in zip(heads, scores, strict=True):
-                    padded = _predict(head, logits, rows._replace(hidden=features))
-                    found = Predictions(*(np.asarray(part)[: len(real)] for part in padded))
+            for targets, by_head in devices.one_ahead(self._predicted(heads, whole)):
+                for padded, score in zip(by_head, scores, strict=True):
+                    found = Predictions(*(np.asarray(part)[: len(targets)] for part in padded))
                     score.nll[window] += found.nll.sum(dtype=np.float64)
-                    np.add.at(score.by_target, whole.targets[real], found.nll)
+                    np.add.at(score.by_target, targets, found.nll)
                     score.reliability.add(found)
         return scores
+
+    def _predicted(
+        self, heads: Sequence[Head], whole: Rows
+    ) -> Iterator[tuple[Int[Array, " tokens"], list[Predictions]]]:
+        """Each batch's targets, and each head's predictions, still padded and on the device."""
+        for first in range(0, len(whole.targets), BATCH):
+            real = np.arange(first, min(first + BATCH, len(whole.targets)))
+            rows = _take(whole, np.resize(real, BATCH))
+            logits, features = _apply(self.output, rows.hidden)
+            rows = rows._replace(hidden=features)
+            yield whole.targets[real], [_predict(head, logits, rows) for head in heads]
 
     def _starts(self, text: Tokens) -> Int[np.ndarray, " windows"]:
         if len(text) < 2:

@@ -1,11 +1,10 @@
 """Attention temperatures by gradient descent, on examples that may be wrongly labelled."""
 
-import collections
 import dataclasses
 import functools
 import itertools
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,10 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
-from scipy import special
 from tqdm import tqdm
 
-from iclab.core import checks
+from iclab.core import checks, devices
 from iclab.core.errors import InputError
 from iclab.llm import prefix_tree
 from iclab.llm.decoder import Decoder
@@ -79,13 +77,13 @@ class Fit(NamedTuple):
         return dataclasses.replace(model, decoder=decoder)
 
 
-def trust(log_likelihood: Any, floor: float) -> Float[np.ndarray, "..."]:
+def trust(log_likelihood: Any, floor: Any) -> Float[Array, "..."]:
     """The slope of ``logaddexp(log_likelihood, floor)``: how hard each answer pulls.
 
-    >>> trust([-1.0, -6.0, -11.0], floor=-6.0).round(2).tolist()
-    [0.99, 0.5, 0.01]
+    >>> [f"{pull:.2f}" for pull in trust([-1.0, -6.0, -11.0], floor=-6.0)]
+    ['0.99', '0.50', '0.01']
     """
-    return np.asarray(special.expit(np.asarray(log_likelihood) - floor))
+    return jax.nn.sigmoid(jnp.asarray(log_likelihood) - floor)
 
 
 def fit(
@@ -103,7 +101,7 @@ def fit(
     """
     recipe, shots = recipe or Recipe(), checks.count("shots", shots, least=0)
     frozen, shape = model.decoder.for_gradients(), (model.layers, model.heads)
-    logs = jnp.zeros({"scalar": (1, 1), "layer": (model.layers, 1)}.get(recipe.dials, shape))
+    start = jnp.zeros({"scalar": (1, 1), "layer": (model.layers, 1)}.get(recipe.dials, shape))
 
     def dials(logs: Array) -> tuple[Array, Array]:
         free, fixed = jnp.broadcast_to(jnp.exp(logs), shape), jnp.ones(shape)
@@ -114,28 +112,40 @@ def fit(
         decoder = frozen.with_head_gains(gains) if recipe.dials == "gain" else frozen
         return log_likelihoods(decoder, pairs, temperatures)
 
+    prompts, trusted = _prompts(key, model, task, shots), recipe.trusted_in(task.pool)
+    steps = devices.one_ahead(_descend(likelihoods, start, prompts, recipe, trusted))
+    bar = tqdm(steps, "fit", int(recipe.steps), unit="step", disable=not progress)
+    for step, logs in enumerate(bar, 1):
+        if not np.isfinite(np.asarray(logs)).all():
+            raise InputError(
+                f"the gradient is not finite at step {step}. "
+                "The learning rate is too high, or the model's weights hold NaN."
+            )
+    return Fit(*map(np.array, dials(logs)))
+
+
+def _descend(
+    likelihoods: Callable[..., Array],
+    logs: Array,
+    prompts: Iterator[Pairs],
+    recipe: Recipe,
+    trusted: float,
+) -> Iterator[Array]:
+    """The dials' logarithms after each step. Nothing here reads from the device."""
     optimiser = optax.adam(optax.linear_schedule(recipe.learning_rate, 0, int(recipe.steps)))
-    state, prompts = optimiser.init(logs), _prompts(key, model, task, shots)
-    trusted = recipe.trusted_in(task.pool)
-    recent: collections.deque[float] = collections.deque(maxlen=_ANSWERS_REMEMBERED)
-    for step in tqdm(range(int(recipe.steps)), "fit", unit="step", disable=not progress):
+    state, recent = optimiser.init(logs), jnp.full(_ANSWERS_REMEMBERED, jnp.nan)
+    for _ in range(int(recipe.steps)):
         gradient, answers = jnp.zeros_like(logs), 0
         while answers < _ANSWERS_A_STEP:
             pairs = next(prompts)
             values, pull_back = jax.vjp(functools.partial(likelihoods, pairs=pairs), logs)
-            recent.extend(values.tolist())
-            floor = np.quantile(recent, 1 - trusted) if trusted < 1 else -np.inf
-            gradient -= pull_back(jnp.asarray(trust(values, float(floor)), values.dtype))[0]
+            recent = jnp.concatenate([recent, values])[-_ANSWERS_REMEMBERED:]
+            floor = jnp.nanquantile(recent, 1 - trusted) if trusted < 1 else -jnp.inf
+            gradient -= pull_back(trust(values, floor))[0]
             answers += len(pairs)
             del pull_back  # It holds a prompt's activations.
-        if not jnp.isfinite(gradient).all():
-            raise InputError(
-                f"the gradient is not finite at step {step + 1}. "
-                "The learning rate is too high, or the model's weights hold NaN."
-            )
         update, state = optimiser.update(gradient / answers, state)
-        logs = logs + update
-    return Fit(*map(np.array, dials(logs)))
+        yield (logs := logs + update)
 
 
 def log_likelihoods(

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from iclab.core import checks
+from iclab.core import checks, devices
 from iclab.core.errors import InputError
 from iclab.llm import prefix_tree
 from iclab.llm.decoder import Decoder, Hidden, LayerCache
@@ -115,20 +115,9 @@ class LanguageModel:
         steps = checks.count("max_new_tokens", max_new_tokens, least=0)
         by_head, ids = self.by_head(temperature), self.codec.encode(prompt)
         length = len(ids) + max(steps - 1, 0)
-        for states, cache in self._run(prefix_tree.merge([ids]), by_head, length):  # noqa: B007
-            pass
-        state = states[(len(ids) - 1) % _CHUNK][None]
-        new: list[int] = []
-        for position in range(len(ids), len(ids) + steps):
-            token = int(self.decoder.logits(state).argmax())
-            if token in self.codec.end_ids:
-                break
-            new.append(token)
-            if position < length:
-                capacity = prefix_tree.cache_capacity(length)
-                chunk = prefix_tree.chunk(np.array([token]), np.array([position]), capacity)
-                state, cache = self.decoder(chunk, cache, by_head)
-        return self.codec.decode(new, after=ids)
+        tokens = (token.item() for token in devices.one_ahead(self._greedy(ids, by_head, length)))
+        new = [*itertools.takewhile(lambda token: token not in self.codec.end_ids, tokens)]
+        return self.codec.decode(new[:steps], after=ids)
 
     def by_head(self, temperature: Any) -> Float[Array, "layers heads"]:
         """A temperature of any accepted shape, checked and spread over the heads."""
@@ -140,6 +129,19 @@ class LanguageModel:
                 f"(layers, heads) = {shape}, but has the shape {values.shape}"
             )
         return jnp.broadcast_to(values[:, None] if values.ndim == 1 else values, shape)
+
+    def _greedy(
+        self, ids: list[int], by_head: Float[Array, "layers heads"], length: int
+    ) -> Iterator[Int[Array, " 1"]]:
+        """The likeliest next token, again and again until `length` tokens have been read."""
+        for states, cache in self._run(prefix_tree.merge([ids]), by_head, length):  # noqa: B007
+            pass
+        state, capacity = states[(len(ids) - 1) % _CHUNK][None], prefix_tree.cache_capacity(length)
+        for position in range(len(ids), length + 1):
+            yield (token := self.decoder.logits(state).argmax(axis=1))
+            if position < length:
+                blank = prefix_tree.chunk(np.array([0]), np.array([position]), capacity)
+                state, cache = self.decoder(blank._replace(tokens=token), cache, by_head)
 
     def _run_row(self, ids: Any, temperature: Any) -> list[Hidden]:
         ids = np.asarray(ids)
@@ -184,14 +186,12 @@ class LanguageModel:
         found: list[tuple[Array, Array]] = []
         waiting = np.empty((0, self.decoder.embedding.shape[1]), np.float32)
         chunks = (states for states, _ in self._run(tree, by_head))
-        # A chunk is read only once the next is on its way, so the device stays busy.
-        for index, (states, later) in enumerate(
-            itertools.pairwise(itertools.chain(chunks, [None]))
-        ):
+        last = (len(tree.tokens) - 1) // _CHUNK
+        for index, states in enumerate(devices.one_ahead(chunks)):
             here = in_order[slice(*in_order.searchsorted([index * _CHUNK, (index + 1) * _CHUNK]))]
             waiting = np.vstack([waiting, np.asarray(states)[here % _CHUNK]])
             # The output layer is the largest matrix, so it is read for many chunks' rows at once.
-            while len(waiting) >= (1 if later is None else _MANY_ROWS):
+            while len(waiting) >= (1 if index == last else _MANY_ROWS):
                 rows = order[len(found) * _MANY_ROWS :][:_MANY_ROWS]
                 padded = np.arange(_FEW_ROWS if len(rows) <= _FEW_ROWS else _MANY_ROWS) % len(rows)
                 logits = self.decoder.logits(jnp.asarray(waiting[padded]))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Array, Bool, Int
 
 # Chunks and caches come in few sizes, so that few shapes are compiled.
 CHUNK_SIZES = (1, 16, 64, 256)
@@ -36,7 +36,7 @@ class Predictions(NamedTuple):
 class Chunk(NamedTuple):
     """Consecutive nodes, padded. A node whose slot is past the cache's end is not cached."""
 
-    tokens: Int[np.ndarray, " size"]
+    tokens: Int[np.ndarray | Array, " size"]
     positions: Int[np.ndarray, " size"]
     visible: Bool[np.ndarray, "size capacity+size"]
     slots: Int[np.ndarray, " size"]
