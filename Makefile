@@ -16,8 +16,10 @@ book: notebooks
 	$(BIN)/jupyter-book build . --all --warningiserror --keep-going --quiet
 	@echo "Open $(CURDIR)/_build/html/index.html"
 
+# A file stays with one worker, since a notebook's cells share a kernel.
+WORKERS ?= 2
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
 
 # After a change to the library: make notebooks ARGS="--force [CHAPTER ...]"
 notebooks: $(INSTALLED)
