@@ -1,5 +1,6 @@
 import dataclasses
 
+import jax
 import numpy as np
 import pytest
 from scipy.special import log_softmax
@@ -7,6 +8,7 @@ from scipy.special import log_softmax
 import tiny_models
 import word_model_oracle as oracle
 from iclab import contextual, llm
+from iclab.contextual.evaluation import Reliability
 from iclab.core.errors import DivergedError, InputError
 
 TEXT = np.random.default_rng(0).integers(20, size=1500)
@@ -59,6 +61,27 @@ def test_a_fit_finds_the_best_constant_and_is_the_same_alone(key, frozen):
     assert additive < 200
     (alone,) = frozen.fit(key, heads[:1], [0.3], TEXT, progress=False)
     assert alone.log_tau == fitted[0].log_tau
+
+
+def test_the_next_window_starts_before_the_last_is_read(key, frozen, monkeypatch):
+    read, read_at_start = [], []
+    rows = contextual.Frozen.rows
+    monkeypatch.setattr(Reliability, "add", lambda _, found: read.append(len(found.nll)))
+    monkeypatch.setattr(
+        contextual.Frozen, "rows", lambda *args: read_at_start.append(sum(read)) or rows(*args)
+    )
+    frozen.score([contextual.head(key, "constant", *SHAPE)], TEXT[:231], progress=False)
+    assert read_at_start == [0, 64, 164]
+
+
+def test_a_fits_states_stay_on_the_device(key, frozen, monkeypatch):
+    seen = []
+    monkeypatch.setattr(
+        "iclab.contextual.frozen._apply", lambda output, h: seen.append(h) or output(h)
+    )
+    frozen.fit(key, [contextual.head(key, "constant", *SHAPE)], [0.1], TEXT, progress=False)
+    assert len(seen) == (len(TEXT) - 1) // 64
+    assert all(isinstance(hidden, jax.Array) for hidden in seen)
 
 
 def test_bad_input_is_refused(key, frozen):

@@ -6,7 +6,7 @@ each batch's logits, which cost more than any head does.
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import equinox as eqx
@@ -135,26 +135,28 @@ class Frozen:
             Scores(np.zeros(len(starts)), tokens, np.zeros(vocabulary), Reliability())
             for _ in heads
         ]
-        for window, start in enumerate(tqdm(starts, "scoring", disable=not progress)):
-            whole = jax.tree.map(np.asarray, self.rows(text, start))
-            for targets, by_head in devices.one_ahead(self._predicted(heads, whole)):
-                for padded, score in zip(by_head, scores, strict=True):
-                    found = Predictions(*(np.asarray(part)[: len(targets)] for part in padded))
-                    score.nll[window] += found.nll.sum(dtype=np.float64)
-                    np.add.at(score.by_target, targets, found.nll)
-                    score.reliability.add(found)
+        batches = self._predicted(heads, text, tqdm(starts, "scoring", disable=not progress))
+        for window, targets, by_head in devices.one_ahead(batches):
+            for padded, score in zip(by_head, scores, strict=True):
+                found = Predictions(*(np.asarray(part)[: len(targets)] for part in padded))
+                score.nll[window] += found.nll.sum(dtype=np.float64)
+                np.add.at(score.by_target, targets, found.nll)
+                score.reliability.add(found)
         return scores
 
     def _predicted(
-        self, heads: Sequence[Head], whole: Rows
-    ) -> Iterator[tuple[Int[Array, " tokens"], list[Predictions]]]:
-        """Each batch's targets, and each head's predictions, still padded and on the device."""
-        for first in range(0, len(whole.targets), BATCH):
-            real = np.arange(first, min(first + BATCH, len(whole.targets)))
-            rows = _take(whole, np.resize(real, BATCH))
-            logits, features = _apply(self.output, rows.hidden)
-            rows = rows._replace(hidden=features)
-            yield whole.targets[real], [_predict(head, logits, rows) for head in heads]
+        self, heads: Sequence[Head], text: Tokens, starts: Iterable[int]
+    ) -> Iterator[tuple[int, Tokens, list[Predictions]]]:
+        """Each batch's window, targets, and predictions by head, still padded and on the device."""
+        for window, start in enumerate(starts):
+            whole = self.rows(text, start)
+            for first in range(0, len(whole.targets), BATCH):
+                end = min(first + BATCH, len(whole.targets))
+                rows = _take(whole, np.resize(np.arange(first, end), BATCH))
+                logits, features = _apply(self.output, rows.hidden)
+                rows = rows._replace(hidden=features)
+                targets = text[start + 1 + first : start + 1 + end]
+                yield window, targets, [_predict(head, logits, rows) for head in heads]
 
     def _starts(self, text: Tokens) -> Int[np.ndarray, " windows"]:
         if len(text) < 2:
@@ -170,13 +172,15 @@ class Frozen:
         left: list[Rows] = []
         for first in range(0, len(starts), _MIXED):
             windows = [self.rows(text, start) for start in starts[first : first + _MIXED]]
-            pool = jax.tree.map(lambda *parts: np.concatenate(parts), *left, *windows)
+            pool = jax.tree.map(lambda *parts: jnp.concatenate(parts), *left, *windows)
             order = rng.permutation(len(pool.targets))
             *full, rest = np.split(order, range(BATCH, len(order) + 1, BATCH))
             yield from (_take(pool, batch) for batch in full)
             left = [_take(pool, rest)]
 
 
+# Batches are cut on the device, so that no step waits for a copy to the host.
+@jax.jit
 def _take(rows: Rows, index: Int[np.ndarray, " tokens"]) -> Rows:
     return Rows(*(part[index] for part in rows))
 
