@@ -18,8 +18,11 @@ def download_problem():
     try:
         for name in datasets.SOURCES:
             datasets.fetch(name)
-        for model in MODELS:
-            Checkpoint(model).weight_files()
+        # Every file, or its progress bar would turn up in a cell's output.
+        for checkpoint in map(Checkpoint, MODELS):
+            checkpoint.path("config.json")
+            checkpoint.path("tokenizer.json")
+            checkpoint.weight_files()
     except DownloadError as error:
         return str(error)
     return None
