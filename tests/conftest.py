@@ -1,11 +1,53 @@
 import contextlib
 import http.server
+import os
 import threading
+from unittest import mock
 
 import jax
 import pytest
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+# A test's arrays are small, so most of its time would go on optimising programs that run once.
+USERS_FLAGS = os.environ.get("XLA_FLAGS", "")
+QUICK_FLAGS = (
+    f"--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1 {USERS_FLAGS}"
+)
+# XLA reads its flags once. They are then taken back, or the notebooks' kernels would inherit them.
+with mock.patch.dict(os.environ, XLA_FLAGS=QUICK_FLAGS):
+    jax.random.key(0)
+
+
+@contextlib.contextmanager
+def compiling(quickly):
+    """Switch XLA's optimiser off or on, here and in the processes that a test starts."""
+    option = "jax_disable_most_optimizations"
+    before = jax.config.read(option)
+    flags = QUICK_FLAGS if quickly else USERS_FLAGS
+    with mock.patch.dict(os.environ, {"XLA_FLAGS": flags, option.upper(): str(quickly)}):
+        jax.config.update(option, quickly)
+        yield
+        jax.config.update(option, before)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def unoptimised():
+    with compiling(quickly=True):
+        yield
+
+
+@pytest.fixture
+def optimised():
+    """For a test that computes much, or that must run as a user's program does."""
+    with compiling(quickly=False):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def optimised_for_pretrained_models(request):
+    if request.node.get_closest_marker("download"):
+        request.getfixturevalue("optimised")
 
 
 @pytest.fixture

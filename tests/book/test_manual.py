@@ -10,6 +10,7 @@ MANUAL = Book().root / "book" / "manual"
 EXAMPLES = re.findall(r"```python\n(.*?)```", (MANUAL / "api.md").read_text(), re.DOTALL)
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize(
     "code",
     [

@@ -15,6 +15,8 @@ from tooling import notebooks
 from tooling.layout import Book, BookError
 from tooling.plain_markdown import Converter
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 BOOK = Book()
 EVERY_CHAPTER = pytest.mark.parametrize("chapter", BOOK.chapters)
 

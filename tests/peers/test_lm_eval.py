@@ -8,6 +8,8 @@ import tiny_models
 from iclab import llm
 from iclab.llm import subjects
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 PAIRS = [
     ("Question: What do herbivores eat?\nOutput:", " plants"),
     ("Question: What do herbivores eat?\nOutput: ", "plants"),

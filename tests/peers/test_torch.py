@@ -11,6 +11,8 @@ from iclab.core.transformer import Architecture
 from iclab.llr import pretraining
 from transformer_oracle import scrambled
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize("pre_norm", [False, True])

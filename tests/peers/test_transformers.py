@@ -9,6 +9,8 @@ import tiny_models
 from iclab import llm
 from iclab.core import results
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 GPT2 = {"model_type": "gpt2", "vocab_size": 300, "n_embd": 32, "n_layer": 3, "n_head": 4}
 LLAMA = tiny_models.CONFIG | {"hidden_size": 32}
 LLAMA3_ROPE = {

@@ -9,6 +9,8 @@ from iclab import contextual, llm
 from iclab.contextual import frozen_experiments
 from iclab.core import datasets, results
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 GPT2 = "openai-community/gpt2"
 
 
