@@ -89,9 +89,7 @@ def visit(browser, site):
     assert not problems
 
 
-@pytest.mark.parametrize("chapter", BOOK.chapters)
-def test_the_slider_moves_by_keyboard(visit, chapter):
-    page = visit(chapter)
+def check_that_the_slider_moves_by_keyboard(page):
     slider = page.locator(".iclab-slider")
     frame, caption = slider.locator("img:visible"), slider.locator("output")
     before = frame.screenshot(), caption.inner_text()
@@ -102,7 +100,8 @@ def test_the_slider_moves_by_keyboard(visit, chapter):
 
 @pytest.mark.parametrize("name", PAGES)
 @pytest.mark.parametrize("width", [DESKTOP, PHONE])
-def test_a_page_is_typeset_and_fits_the_screen(visit, name, width):
+def test_a_page_is_typeset_fits_the_screen_and_responds(visit, name, width):
+    """One visit serves every check, since typesetting a page takes seconds."""
     page = visit(name, width)
     formulas = page.locator(".math").count()
     assert formulas > 10 or name not in BOOK.chapters
@@ -114,6 +113,8 @@ def test_a_page_is_typeset_and_fits_the_screen(visit, name, width):
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     # On a phone a formula or a block of code may scroll inside its own box.
     assert width == PHONE or not page.evaluate(TOO_WIDE)
+    if name in BOOK.chapters and width == DESKTOP:
+        check_that_the_slider_moves_by_keyboard(page)
 
 
 def test_search_finds_isserlis(browser, site):
