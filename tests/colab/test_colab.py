@@ -14,6 +14,7 @@ from tooling.layout import Book
 
 BOOK = Book()
 COLAB_PYTHON = Path(os.environ["COLAB_ENV"], "bin", "python").absolute()
+WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 def packages(python):
@@ -49,7 +50,12 @@ def test_the_notebook_installs_the_library_and_runs(chapter, address, tmp_path, 
     notebook = notebooks.committed(BOOK, chapter)
     install = next(cell for cell in notebook.cells if cell.cell_type == "code")
     install.source = install.source.replace(f"= {BOOK.repository!r}", f"= {address!r}")
-    NotebookClient(notebook, kernel_name="colab").execute(cwd=empty)
+    client = NotebookClient(notebook, kernel_name="colab")
+    # Colab offers to answer input(), so there a slider is a live widget.
+    client.on_notebook_start = lambda **_: setattr(client.kc, "allow_stdin", True)
+    client.execute(cwd=empty)
+    outputs = [output for cell in notebooks.code_cells(notebook) for output in cell.outputs]
+    assert any(WIDGET in output.get("data", ()) for output in outputs)
 
     # pip can't touch the environment beneath, so another version of a package would land here.
     added = packages(python)
