@@ -144,7 +144,7 @@ _PROBLEMS = [
 ]
 _OTHER_TASKS = [(GPT2, "parcels", 0.3), (SMOL, "intents", 0.0), (SMOL, "intents", 0.3)]
 _SCIQ: Config = {"questions": 580, "noise": tasks.SCIQ_NOISE}
-_TINY: Config = {"steps": 1, "shots": 1, "dtype": "float32"}
+_TINY: Config = {"steps": 1, "dtype": "float32"}
 EXPERIMENTS = (
     Experiment(
         "tuning-settings",
@@ -162,7 +162,7 @@ EXPERIMENTS = (
         "tuning-sciq",
         "A temperature for each head, fitted on noisy SciQ examples and tested on its questions",
         {
-            "quick": _tuning_config([GPT2], 1, questions=2, held_out=4, **_TINY),
+            "quick": _tuning_config([GPT2], 1, questions=2, held_out=4, shots=1, **_TINY),
             "book": _tuning_config([GPT2, SMOL], 3),
             "paper": _tuning_config([LLAMA], 3),
         },
@@ -172,7 +172,7 @@ EXPERIMENTS = (
         "tuning-controls",
         "Fewer dials, other dials and a clean pool, tested with noisy, clean and no examples",
         {
-            "quick": _controls_config([GPT2], ["gain"], 1, questions=2, **_TINY),
+            "quick": _controls_config([GPT2], ["gain"], 1, questions=2, shots=1, **_TINY),
             "book": _controls_config([SMOL], [*ARMS], 1, questions=240),
             "paper": _controls_config([LLAMA], [*ARMS], 3),
         },
