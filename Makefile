@@ -61,7 +61,7 @@ $(PEERS): $(INSTALLED) tests/peers/requirements.txt
 	$(BIN)/pip install --quiet --constraint requirements.txt --requirement tests/peers/requirements.txt
 	touch $@
 
-$(COLAB)/.installed: tests/colab/requirements.txt | $(INSTALLED)
+$(COLAB)/.installed: tests/colab/requirements.txt
 	rm -rf $(TOOLS) $(COLAB)
 	$(CONDA) create --quiet --yes --prefix $(TOOLS) --override-channels --channel conda-forge \
 		python=3.13 actionlint shellcheck
