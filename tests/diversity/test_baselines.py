@@ -30,6 +30,7 @@ def prompt(seed, examples, angle_deg, noise_std=0.0):
     return xs, xs @ w + noise_std * rng.normal(size=examples), w
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize(
     ("half_angle", "task_angle"), [(60, 30), (60, 170), (135, 100), (180, 120)]
 )

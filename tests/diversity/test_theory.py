@@ -9,6 +9,7 @@ KEY, OTHER = jax.random.split(jax.random.key(0))
 PROBLEM = diversity.Problem(dim=4, examples=7, noise_std=0.8)
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize("angle", [40, 110, 180])
 def test_the_weights_are_those_that_regression_finds(angle):
     xs, ys, _ = diversity.band_prompts(KEY, PROBLEM, (0, angle), 400_000)
@@ -20,6 +21,7 @@ def test_the_weights_are_those_that_regression_finds(angle):
     np.testing.assert_allclose(fitted, expected, atol=0.015)
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize("angle", [40, 110])
 @pytest.mark.parametrize("band", [(0, 5), (60, 100), (175, 180)])
 def test_the_error_agrees_with_simulation(angle, band):

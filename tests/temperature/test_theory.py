@@ -44,6 +44,7 @@ def test_the_theorem_is_the_limit_of_the_exact_error_for_general_weights():
     np.testing.assert_allclose(theorem, exact, rtol=1e-4)
 
 
+@pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize("length", [2, 3, 6, 30])
 @pytest.mark.parametrize("pretrained", [False, True])
 def test_exact_error_and_simulate_match_a_literal_layer(key, length, pretrained):
@@ -78,6 +79,7 @@ def test_exact_error_equals_quadrature_over_every_random_number():
     np.testing.assert_allclose(temperature.error(weights, law, 3, TAUS, True), expected, rtol=1e-5)
 
 
+@pytest.mark.usefixtures("optimised")
 def test_singular_covariances_and_no_noise_work(key):
     law = LAW.replace(cov_x=np.diag([1.0, 2, 0, 0]), cov_w=np.zeros((4, 4)), noise_std=0.0)
     literal = literal_error(WEIGHTS, law, 6, TAUS, prompts=200_000)
