@@ -50,12 +50,23 @@ def test_a_result_holds_every_seed_and_how_it_was_made(tmp_path):
         result.values("draws", kind="c")
 
 
+def test_a_run_goes_on_after_an_upgrade_and_records_both_versions(tmp_path):
+    run_killed(tmp_path)
+    partial = results.read(tmp_path / "toy.quick.partial")
+    older = dataclasses.replace(partial, versions=partial.versions | {"jax": "0.1, then 0.2"})
+    older.save(tmp_path / "toy.quick.partial")
+    with pytest.warns(UserWarning, match=f"jax was '0.2' and is now '{jax.__version__}'"):
+        resumed = experiments.run(toy(), "quick", tmp_path)
+    assert resumed.versions == partial.versions | {"jax": f"0.1, then 0.2, then {jax.__version__}"}
+    assert resumed.rows == experiments.run(toy(), "quick", tmp_path / "whole").rows
+
+
 def test_a_killed_run_resumes_to_the_same_result(tmp_path):
     run_killed(tmp_path)
     assert not (tmp_path / "toy.quick.json").exists()
 
     changed = dataclasses.replace(toy(), configs={"quick": toy().configs["quick"] | {"size": 4}})
-    with pytest.raises(InputError, match="other settings"):
+    with pytest.raises(InputError, match="other settings: size was 3 and is now 4"):
         experiments.run(changed, "quick", tmp_path)
 
     measured = []

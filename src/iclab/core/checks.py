@@ -5,6 +5,9 @@ Shapes are always checked. Values are checked when they are known, which they ar
 """
 
 import numbers
+import reprlib
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -76,3 +79,23 @@ def count(name: str, value: int, least: int) -> int:
     if not isinstance(number, numbers.Real) or not float(number).is_integer() or number < least:
         raise InputError(f"{name} must be a whole number, at least {least}, but got {value!r}")
     return int(float(number))
+
+
+def differences(stored: Mapping[str, Any], current: Mapping[str, Any]) -> str:
+    """The settings that differ between two JSON objects, in words. It is empty if none do.
+
+    >>> differences({"steps": 5, "model": {"width": 4}}, {"steps": 5, "model": {"width": 8}})
+    'model.width was 4 and is now 8'
+    """
+    return "; ".join(_differences(stored, current, prefix=""))
+
+
+def _differences(
+    stored: Mapping[str, Any], current: Mapping[str, Any], prefix: str
+) -> Iterator[str]:
+    for name in {**stored, **current}:
+        old, new = stored.get(name), current.get(name)
+        if isinstance(old, dict) and isinstance(new, dict):
+            yield from _differences(old, new, f"{prefix}{name}.")
+        elif old != new:
+            yield f"{prefix}{name} was {reprlib.repr(old)} and is now {reprlib.repr(new)}"

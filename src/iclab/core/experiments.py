@@ -6,6 +6,7 @@ import itertools
 import json
 import math
 import time
+import warnings
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -17,7 +18,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 from tqdm import tqdm
 
-from iclab.core import devices, results, training
+from iclab.core import checks, devices, results, training
 from iclab.core.errors import InputError
 
 SCALES = ("quick", "book", "paper")
@@ -27,6 +28,8 @@ Case = dict[str, Any]
 Outcome = tuple[dict[str, Any], float]
 # A process trains this many models at a time, which bounds the memory that a large grid takes.
 _GROUP = 8
+# Between the versions of a library that one run has used.
+_THEN = ", then "
 
 
 @dataclasses.dataclass(frozen=True)
@@ -220,11 +223,24 @@ def _resume(empty: results.Result, checkpoint: Path) -> results.Result:
     if not checkpoint.exists():
         return empty
     saved = results.read(checkpoint)
-    if (saved.config, saved.versions) != (empty.config, empty.versions):
+    if changed := checks.differences(saved.config, empty.config):
         models = checkpoint.with_suffix(".models")
         stale = f"it and {models}" if models.exists() else "it"
         raise InputError(
-            f"{checkpoint} was made with other settings or library versions. "
+            f"{checkpoint} was made with other settings: {changed}. "
             f"Move {stale} away, or choose another folder, to start afresh."
         )
-    return saved
+    latest = {name: history.split(_THEN)[-1] for name, history in saved.versions.items()}
+    if changed := checks.differences(latest, empty.versions):
+        warnings.warn(
+            f"{checkpoint} was made with other versions: {changed}. It goes on with these, so its "
+            "numbers may differ from those of a run with either alone.",
+            stacklevel=1,
+        )
+    versions = dict(saved.versions)
+    for name, version in empty.versions.items():
+        if name not in latest:
+            versions[name] = version
+        elif latest[name] != version:
+            versions[name] += _THEN + version
+    return dataclasses.replace(saved, versions=versions)

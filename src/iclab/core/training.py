@@ -39,8 +39,8 @@ class Job(NamedTuple):
     A loss with a memory starts from `carry`, a tree of arrays. It is then called as
     ``loss(model, key, carry)`` and returns the next carry too. No gradient flows through it.
 
-    With ``dtype="bfloat16"`` the loss and its gradient multiply matrices in that type, on a
-    GPU. The weights, the sums and the optimizer stay in float32.
+    With ``dtype="bfloat16"`` the loss and its gradient multiply matrices in that type, where the
+    device can. The weights, the sums and the optimizer stay in float32.
     """
 
     model: Any
@@ -190,9 +190,9 @@ class _Run:
         return int(self.state.step)
 
     def _resume(self, stored: weights.Stored) -> None:
-        if stored.notes.get("settings") != self.identity:
+        if changed := checks.differences(stored.notes.get("settings", {}), self.identity):
             raise InputError(
-                f"{stored.path} was made with other settings. "
+                f"{stored.path} was made with other settings: {changed}. "
                 "Move it away, or choose another place, to start afresh."
             )
         finished = stored.arrays["step"] == self.job.steps
