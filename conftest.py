@@ -1,37 +1,108 @@
-"""What may be skipped, and when. It applies to the tests and to the notebooks' cells alike."""
+"""What may be skipped, and how the work is shared. It applies to tests and notebooks alike.
+
+A test names what it downloads with ``mark.download("sciq", "gpt2")``, and a cell with the tags
+``needs-sciq`` and ``needs-gpt2``.
+"""
 
 import functools
 import os
+import subprocess
+import sys
 
+import jax
 import pytest
 
 from iclab.core.errors import DownloadError
 
-MODELS = ("openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M")
+MODELS = {"gpt2": "openai-community/gpt2", "smollm2": "HuggingFaceTB/SmolLM2-135M"}
+
+
+def fetch_data(name):
+    from iclab.core import datasets
+
+    files = [file for file in datasets.SOURCES if file.startswith(f"{name}/")]
+    assert files, f"there is no download called {name!r}"
+    for file in files:
+        datasets.fetch(file)
+
+
+def fetch_model(name):
+    from iclab.llm import export
+    from iclab.llm.checkpoint import Checkpoint
+
+    # Every file, or a progress bar or the hub's advice would turn up in a cell's output.
+    checkpoint = Checkpoint(MODELS[name])
+    checkpoint.weight_files()
+    export.companions(checkpoint)
+
+
+def reach_the_package_index():
+    command = [sys.executable, "-m", "pip", "index", "versions", "--retries", "0", "hatchling"]
+    if subprocess.run(command, capture_output=True).returncode:
+        raise DownloadError("pip can't reach its index")
 
 
 @functools.cache
-def download_problem():
-    from iclab.core import datasets
-    from iclab.llm.checkpoint import Checkpoint
-
+def download_problem(name):
     try:
-        for name in datasets.SOURCES:
-            datasets.fetch(name)
-        # Every file, or its progress bar would turn up in a cell's output.
-        for checkpoint in map(Checkpoint, MODELS):
-            checkpoint.path("config.json")
-            checkpoint.path("tokenizer.json")
-            checkpoint.weight_files()
+        if name in MODELS:
+            fetch_model(name)
+        elif name == "packages":
+            reach_the_package_index()
+        else:
+            fetch_data(name)
     except DownloadError as error:
         return str(error)
     return None
 
 
-def pytest_runtest_setup(item):
+def downloads(item):
     tags = item.cell.metadata.get("tags", ()) if hasattr(item, "cell") else ()
-    if ("needs-download" in tags or item.get_closest_marker("download")) and download_problem():
-        pytest.skip(f"{item.nodeid} needs a download: {download_problem()}")
+    needs = [tag.removeprefix("needs-") for tag in tags if tag.startswith("needs-")]
+    return needs + [name for mark in item.iter_markers("download") for name in mark.args]
+
+
+def pytest_configure(config):
+    # Programs recur from file to file and from run to run, so each is compiled once and stored.
+    # Workers keep theirs apart, since JAX could read one that another is still writing.
+    if hasattr(config, "cache"):
+        worker = os.environ.get("PYTEST_XDIST_WORKER", "gw0")
+        settings = {
+            "jax_compilation_cache_dir": str(config.cache.mkdir(f"jax-{worker}")),
+            "jax_persistent_cache_min_compile_time_secs": 0,
+        }
+        for name, value in settings.items():
+            jax.config.update(name, value)
+            os.environ[name.upper()] = str(value)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Keep a file with one worker, since a notebook's cells share a kernel.
+
+    All that loads a pretrained model goes to one worker too, so that two are never in memory.
+    That is the longest share, so it starts first.
+    """
+    if not hasattr(config, "workerinput"):
+        return
+
+    def unit(item):
+        return item.path if hasattr(item, "cell") else item
+
+    with_models = {unit(item) for item in items if MODELS.keys() & downloads(item)}
+    for item in items:
+        group = (
+            "models" if unit(item) in with_models else f"{item.path.parent.name}/{item.path.stem}"
+        )
+        item.add_marker(pytest.mark.xdist_group(group))
+    # Notebooks go before the tests, which leave memory behind in the worker.
+    items.sort(key=lambda item: (unit(item) not in with_models, not hasattr(item, "cell")))
+
+
+def pytest_runtest_setup(item):
+    for name in downloads(item):
+        if problem := download_problem(name):
+            pytest.skip(f"{item.nodeid} needs a download: {problem}")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import http.server
 import os
 import threading
@@ -7,7 +8,12 @@ from unittest import mock
 import jax
 import pytest
 
+import loopback_hub
+from iclab.llm import subjects
+
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# Tracing makes so many objects that Python's usual threshold keeps the collector busy.
+gc.set_threshold(50_000)
 
 # A test's arrays are small, so most of its time would go on optimising programs that run once.
 USERS_FLAGS = os.environ.get("XLA_FLAGS", "")
@@ -35,6 +41,10 @@ def compiling(quickly):
 def unoptimised():
     with compiling(quickly=True):
         yield
+    # Otherwise a worker ends up holding gigabytes of compiled programs and models.
+    jax.clear_caches()
+    subjects._loader.cache_clear()
+    gc.collect()
 
 
 @pytest.fixture
@@ -46,7 +56,7 @@ def optimised():
 
 @pytest.fixture(autouse=True)
 def optimised_for_pretrained_models(request):
-    if request.node.get_closest_marker("download"):
+    if any({"gpt2", "smollm2"} & set(mark.args) for mark in request.node.iter_markers("download")):
         request.getfixturevalue("optimised")
 
 
@@ -57,12 +67,12 @@ def key():
 
 @pytest.fixture
 def serve():
-    """Start a server on loopback from `respond(path) -> (status, headers, body)`; get its URL."""
+    """Start a loopback server from `respond(request) -> (status, headers, body)`; get its URL."""
 
     def start(respond):
         class Handler(http.server.BaseHTTPRequestHandler):
             def do_HEAD(self):
-                status, headers, body = respond(self.path)
+                status, headers, body = respond(self)
                 self.send_response(status)
                 for name, value in {"Content-Length": len(body), **headers}.items():
                     self.send_header(name, str(value))
@@ -82,3 +92,8 @@ def serve():
 
     with contextlib.ExitStack() as servers:
         yield start
+
+
+@pytest.fixture
+def hub(serve, tmp_path):
+    return loopback_hub.Hub(serve, home=tmp_path / "huggingface")

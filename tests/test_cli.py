@@ -1,18 +1,30 @@
 import json
+import os
 import re
 import sys
+from unittest import mock
 
 import matplotlib
 import numpy as np
 import pytest
 import safetensors
+from jaxlib import xla_client
 
 import tiny_models
 from iclab import catalog, cli, llm
 from iclab.core import datasets, precision, results
 
 FILES = ("--model", "model", "--demos", "examples.csv", "--questions", "examples.csv")
-DOWNLOADING = ("sciq", "tuning", "ptb", "frozen")
+DOWNLOADS = {
+    "sciq-sweep": ("gpt2", "sciq"),
+    "sciq-panels": ("gpt2", "sciq"),
+    "tuning-settings": ("gpt2",),
+    "tuning-sciq": ("gpt2", "sciq"),
+    "tuning-controls": ("gpt2", "sciq"),
+    "tuning-tasks": ("gpt2",),
+    "ptb-heads": ("ptb",),
+    "frozen-heads": ("gpt2", "wikitext-2"),
+}
 TUNE = ("tune", *FILES[:4], "--out", "tuned", "--steps", "1", "--shots", "2")
 
 
@@ -47,7 +59,7 @@ def test_claims_lists_all_38(iclab):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[pytest.mark.download] * name.startswith(DOWNLOADING))
+        pytest.param(name, marks=pytest.mark.download(*DOWNLOADS.get(name, ())))
         for name, experiment in catalog.EXPERIMENTS.items()
         if "book" in experiment.configs
     ],
@@ -97,6 +109,30 @@ def test_sweep_shows_progress_a_table_and_a_plot_and_overwrites_nothing(iclab, t
     assert "100%" in err
     assert (tmp_path / "sweep.png").read_text() == "mine"
     assert (tmp_path / "sweep-2.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_sample_needs_no_download(iclab, monkeypatch, tmp_path):
+    monkeypatch.setenv("ICLAB_DATA", str(tmp_path))
+    command = "sweep", "--model", "model", "--temperatures", "1", "--shots", "1"
+    assert "give --sample" in iclab(*command)[0]
+    code, out, _ = iclab(*command, "--sample")
+    assert code == 0
+    assert "60 questions, 1 shots, 60% noise" in out
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, (False, 0.95)),
+        ({"XLA_PYTHON_CLIENT_PREALLOCATE": "true", "XLA_CLIENT_MEM_FRACTION": "0.5"}, (True, 0.5)),
+        ({"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.4"}, (False, 0.4)),
+    ],
+)
+def test_a_command_takes_gpu_memory_as_it_needs_it_unless_told_otherwise(iclab, given, expected):
+    with mock.patch.dict(os.environ, given, clear=True):
+        iclab("--help")
+        options = xla_client.generate_pjrt_gpu_plugin_options()
+    assert (options["preallocate"], options["memory_fraction"]) == expected
 
 
 def test_each_sweep_option_reaches_the_result(iclab):
@@ -171,7 +207,7 @@ def test_tunes_help_states_the_librarys_defaults(iclab):
         assert f"[default: {default}" in text
 
 
-@pytest.mark.download
+@pytest.mark.download("wikitext-2")
 def test_wikitext_trains_on_the_file_that_is_named_and_refuses_another_at_paper_scale(iclab):
     command = (
         "reproduce",
@@ -184,7 +220,7 @@ def test_wikitext_trains_on_the_file_that_is_named_and_refuses_another_at_paper_
     assert results.read("results/wikitext-heads.quick.json").values("test") > 1
 
 
-@pytest.mark.download
+@pytest.mark.download("sciq")
 def test_an_experiment_runs_on_a_model_in_a_folder(iclab):
     assert iclab("reproduce", "sciq-panels", "--model", "model")[0] == 0
     assert {row["model"] for row in results.read("results/sciq-panels.quick.json").rows} == {
@@ -205,6 +241,10 @@ def test_an_experiment_runs_on_a_model_in_a_folder(iclab):
         (("sweep", *FILES, "--input-column", "text"), "no column named 'text'"),
         (("sweep", *FILES, "--shots", "16"), "16 shots were asked for"),
         (("sweep", *FILES, "--plot", "examples.csv"), "must name a .png file"),
+        (("sweep", *FILES, "--sample"), "--sample or --demos, not both"),
+        (("sweep", *FILES, "--revision", "main"), "model is a folder"),
+        (("reproduce", "sciq-panels", "--revision", "main"), "--model, which is missing"),
+        (("reproduce", "sciq-panels", "--model", "model", "--revision", "v1"), "is a folder"),
         (("sweep", *FILES[:4]), "both --demos and --questions"),
         (("sweep", *FILES[:2], "--wrong-column", "x"), "column options"),
         (("sweep", *FILES, "--dtype", "int8"), "dtype must be float32 or bfloat16"),
@@ -232,7 +272,7 @@ def test_failures_are_one_clear_line(iclab, tmp_path, arguments, message):
     assert not out
 
 
-@pytest.mark.download
+@pytest.mark.download("gpt2", "sciq")
 def test_sweep_runs_gpt2_on_sciq(iclab):
     options = "--model openai-community/gpt2 --limit 8 --temperatures 1,3 --json"
     report = json.loads(iclab("sweep", *options.split())[1])

@@ -65,3 +65,13 @@ def write(folder, weights=None, **settings):
     save_file(weights or tensors(), folder / "model.safetensors")
     tokenizer().save(str(folder / "tokenizer.json"))
     return folder
+
+
+def write_shards(folder):
+    (write(folder) / "model.safetensors").unlink()
+    weights = tensors()
+    files = {name: f"model-0000{1 + i % 2}-of-00002.safetensors" for i, name in enumerate(weights)}
+    for file in set(files.values()):
+        save_file({name: weights[name] for name in weights if files[name] == file}, folder / file)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+    return folder

@@ -1,8 +1,3 @@
-import hashlib
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
@@ -60,46 +55,3 @@ def test_a_damaged_or_missing_file_is_named(tmp_path, name):
 def test_a_missing_folder_is_an_unknown_model(tmp_path):
     with pytest.raises(InputError, match="unknown model"):
         llm.load(tmp_path / "absent")
-
-
-def test_each_answer_from_the_hub_gets_its_own_message(tmp_path, serve):
-    folder = tiny_models.write(tmp_path / "model")
-
-    def hub(path):
-        name, file = path.split("/")[2], path.split("/")[-1]
-        etag = hashlib.sha256(file.encode()).hexdigest()
-        headers = {"X-Repo-Commit": "a" * 40, "ETag": f'"{etag}"'}
-        if name in ("RepoNotFound", "GatedRepo"):
-            return 401, {"X-Error-Code": name}, b""
-        if name == "Forbidden":
-            return 403, {}, b""
-        if name == "Mirror" and file == "tokenizer.json":
-            return 404, {}, b""
-        if not (folder / file).is_file():
-            return 404, headers | {"X-Error-Code": "EntryNotFound"}, b""
-        body = (folder / file).read_bytes()
-        return 200, headers, body[:-20] if (name, file) == ("Cut", "model.safetensors") else body
-
-    expected = {
-        "Whole": "2 layers",
-        "RepoNotFound": "InputError unknown model 'test/RepoNotFound'",
-        "GatedRepo": "DownloadError test/GatedRepo is gated",
-        "Forbidden": "DownloadError could not download config.json",
-        "Mirror": "InputError the model test/Mirror has no tokenizer.json",
-        "Cut": "model.safetensors is damaged",
-    }
-    # The hub reads its address when it is imported, so this needs a process of its own.
-    script = """
-import sys
-from iclab import llm
-for name in sys.argv[1:]:
-    try:
-        print(llm.load("test/" + name).layers, "layers")
-    except Exception as error:
-        print(type(error).__name__, error)
-"""
-    env = os.environ | {"HF_ENDPOINT": serve(hub), "HF_HOME": str(tmp_path / "home")}
-    env |= {"HF_HUB_CACHE": str(tmp_path / "cache"), "HF_HUB_OFFLINE": "0", "HF_TOKEN": ""}
-    lines = subprocess.check_output([sys.executable, "-c", script, *expected], env=env, text=True)
-    for line, message in zip(lines.splitlines(), expected.values(), strict=True):
-        assert message in line

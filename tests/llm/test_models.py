@@ -110,7 +110,7 @@ def test_bad_arguments_are_named(model, call, message):
         call(model)
 
 
-@pytest.mark.download
+@pytest.mark.download("smollm2", "sciq")
 def test_exact_match_is_that_of_greedy_decoding(key):
     model, task = llm.load("HuggingFaceTB/SmolLM2-135M"), llm.sciq()
     task = dataclasses.replace(task, questions=task.questions[:10])

@@ -55,10 +55,20 @@ def test_long_prompts_lose_whole_demonstrations_with_a_warning(key):
         task.prompts(key, 3, fits=lambda *_: False)
 
 
-@pytest.mark.download
+@pytest.mark.download("sciq")
 def test_sciq_is_read_whole():
     task = llm.sciq()
     assert (len(task.pool), len(task.questions)) == (6058, 580)
     assert "none" in {example.output for example in [*task.pool, *task.questions]}
     assert all(example.wrong for example in task.pool)
     assert all("\nQuestion:" in each.input and "\\n" not in each.input for each in task.questions)
+
+
+def test_the_samples_answers_and_wrong_answers_are_in_its_passages():
+    task = llm.sample_task()
+    examples = [*task.pool, *task.questions]
+    assert (len(task.pool), len({example.words for example in examples})) == (120, 180)
+    for text, answer, wrong in examples:
+        assert answer != wrong
+        assert answer.lower() in text.lower()
+        assert wrong.lower() in text.lower()

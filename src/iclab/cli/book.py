@@ -33,6 +33,9 @@ def reproduce(
     model: Annotated[
         str | None, Option(help="A language model to use in place of the experiment's own.")
     ] = None,
+    revision: Annotated[
+        str | None, Option(help="The branch, tag or commit of --model on the hub.")
+    ] = None,
     dtype: Annotated[
         str | None, Option(help="float32 or bfloat16, for training and for language models.")
     ] = None,
@@ -68,8 +71,10 @@ def reproduce(
     experiment = catalog.EXPERIMENTS[name]
     if dtype:
         experiment = _with_dtype(experiment, scale, dtype)
+    if revision and not model:
+        raise InputError("--revision is that of --model, which is missing")
     if model:
-        experiment = _with_model(experiment, scale, model)
+        experiment = _with_model(experiment, scale, model, revision)
     if train_file or "train_file" in experiments.configuration(experiment, scale):
         experiment = _with_train_file(experiment, scale, train_file)
     if estimate:
@@ -106,7 +111,7 @@ def _has_language_model(config: "Config") -> bool:
 
 
 def _with_model(
-    experiment: "Experiment | TrainingExperiment", scale: str, model: str
+    experiment: "Experiment | TrainingExperiment", scale: str, model: str, revision: str | None
 ) -> "Experiment | TrainingExperiment":
     from iclab.core import experiments
     from iclab.llm import subjects
@@ -114,6 +119,8 @@ def _with_model(
     config = experiments.configuration(experiment, scale)
     if not _has_language_model(config):
         raise InputError(f"{experiment.name} has no language model for --model to replace")
+    if revision:
+        config["revision"] = revision
     # A model that can't be loaded must not leave a checkpoint that blocks the corrected command.
     subjects.model(config, model)
     config["grid"]["model"] = [model]

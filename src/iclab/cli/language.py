@@ -9,16 +9,20 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from iclab.core.errors import InputError
+from iclab.core.errors import DownloadError, InputError
 
 if TYPE_CHECKING:
     from iclab.llm import Task
 
 Model = Annotated[str, Option(help="A GPT-2 or Llama model: a hub name, or a folder.")]
+Revision = Annotated[str | None, Option(help="The model's branch, tag or commit on the hub.")]
+Sample = Annotated[
+    bool, Option("--sample", help="Use the examples that come with iclab, in place of SciQ.")
+]
 Shots = Annotated[int, Option(min=0, help="Demonstrations in a prompt.")]
 Noise = Annotated[
     float | None,
-    Option(min=0, max=1, help="Share of answers to make wrong. [default: SciQ 0.6, files 0]"),
+    Option(min=0, max=1, help="Share of answers to make wrong. [default: 0.6, files 0]"),
 ]
 InputColumn = Annotated[str, Option(help="The column of inputs.")]
 OutputColumn = Annotated[str, Option(help="The column of answers.")]
@@ -47,6 +51,8 @@ def sweep(
     dtype: Dtype = "float32",
     ignore_setting: Ignored = None,
     as_json: AsJson = False,
+    revision: Revision = None,
+    sample: Sample = False,
 ) -> None:
     """Measure a language model's few-shot answers at several attention temperatures."""
     import jax
@@ -59,17 +65,18 @@ def sweep(
         raise InputError(f"--plot must name a .png file, but got {plot}")
     if bool(demos) != bool(questions):
         raise InputError("give both --demos and --questions, or neither to use SciQ")
-    task = _task(demos, questions, input_column, output_column, wrong_column, template)
+    task = _task(sample, demos, questions, input_column, output_column, wrong_column, template)
     task = dataclasses.replace(task, questions=task.questions[:limit])
     noise = _noise(noise, demos)
 
-    loaded = llm.load(model, ignore_setting or (), dtype)
+    loaded = llm.load(model, ignore_setting or (), dtype, revision)
     found = llm.sweep(jax.random.key(seed), loaded, task, grid, shots, noise, progress=True)
     asked = len(task.questions)
     title = f"{model}: {asked} questions, {shots} shots, {noise:.0%} noise, seed {seed}"
     if as_json:
         settings = {
             "model": model,
+            "revision": loaded.revision,
             "questions": asked,
             "shots": shots,
             "noise": noise,
@@ -111,26 +118,27 @@ def tune(
     dtype: Dtype = "float32",
     ignore_setting: Ignored = None,
     as_json: AsJson = False,
+    revision: Revision = None,
+    sample: Sample = False,
 ) -> None:
     """Fit a temperature for each attention head, test them, and save the tuned model."""
     import jax
 
     from iclab import llm
     from iclab.llm import export
-    from iclab.llm.checkpoint import Checkpoint
 
     # Whatever can be refused is refused before the minutes of fitting.
     export.check_folder(out, model, overwrite)
-    task = _task(demos, None, input_column, output_column, wrong_column, template)
+    task = _task(sample, demos, None, input_column, output_column, wrong_column, template)
     recipe = llm.Recipe(steps=steps, trusted=trusted)
     key, noise = jax.random.key(seed), _noise(noise, demos)
     llm.hold_out(key, task, noise, held_out)  # Refuses too few examples before any model loads.
-    loaded = llm.load(model, ignore_setting or (), dtype)
-    export.companions(Checkpoint(model))  # Fetches now what saving will need.
+    loaded = llm.load(model, ignore_setting or (), dtype, revision)
+    export.companions(export.source_of(loaded))  # Fetches now what saving will need.
 
     found = llm.tune(key, loaded, task, shots, noise, recipe, held_out, progress=True)
     settings = {"shots": shots, "noise": noise, "seed": seed, "template": task.template}
-    report = settings | {"dtype": dtype} | found.as_dict()
+    report = settings | {"dtype": dtype, "revision": loaded.revision} | found.as_dict()
     if as_json:
         print(json.dumps({"model": model, "out": str(out), **report}, indent=2))
     else:
@@ -144,6 +152,7 @@ def tune(
 
 
 def _task(
+    sample: bool,
     demos: Path | None,
     questions: Path | None,
     input_column: str,
@@ -153,6 +162,8 @@ def _task(
 ) -> "Task":
     from iclab import llm
 
+    if sample and demos:
+        raise InputError("give --sample or --demos, not both")
     if demos:
         task = llm.Task(
             llm.read_examples(demos, input_column, output_column, wrong_column),
@@ -161,10 +172,19 @@ def _task(
     elif (input_column, output_column, wrong_column) != ("input", "output", None):
         raise InputError("the column options describe the file --demos, which is missing")
     else:
-        task = llm.sciq()
+        task = llm.sample_task() if sample else _sciq()
     if template is None:
         return task
     return dataclasses.replace(task, template=template.replace(r"\n", "\n"))
+
+
+def _sciq() -> "Task":
+    from iclab import llm
+
+    try:
+        return llm.sciq()
+    except DownloadError as error:
+        raise DownloadError(f"{error} Or give --sample, which needs no download.") from error
 
 
 def _noise(asked: float | None, demos: Path | None) -> float:

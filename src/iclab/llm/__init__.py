@@ -8,7 +8,7 @@ from iclab.llm.loading import load
 from iclab.llm.models import LanguageModel
 from iclab.llm.moments import ScoreMoments, score_moments
 from iclab.llm.sweeps import Sweep, sweep
-from iclab.llm.tasks import Task, sciq
+from iclab.llm.tasks import Task, sample_task, sciq
 from iclab.llm.tuning import Tuning, hold_out, tune
 
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "load",
     "read_examples",
     "read_temperatures",
+    "sample_task",
     "save_folded",
     "sciq",
     "score_moments",

@@ -1,5 +1,6 @@
 """The files of a Hugging Face checkpoint, in a folder or on the hub."""
 
+import contextlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +11,8 @@ import numpy as np
 from jaxtyping import Array, Float
 from safetensors import SafetensorError, safe_open
 
-from iclab.core.errors import CorruptFileError, DownloadError, InputError
+from iclab.core.errors import CorruptFileError, InputError
+from iclab.llm import hub
 
 WEIGHTS_FILE, INDEX_FILE = "model.safetensors", "model.safetensors.index.json"
 # Buffers that older checkpoints saved, and that follow from the settings.
@@ -20,15 +22,21 @@ _BUFFERS = (".attn.bias", ".attn.masked_bias", ".rotary_emb.inv_freq")
 class Checkpoint:
     """A model's files by name. Those on the hub are downloaded when first asked for."""
 
-    def __init__(self, source: str | Path) -> None:
-        self.name = str(source)
-        folder = Path(source).expanduser()
-        self._folder = folder if folder.is_dir() else None
+    def __init__(self, source: str | Path, revision: str | None = None) -> None:
+        self.name, self._folder = str(source), Path(source).expanduser()
+        if self._folder.is_dir() and revision is not None:
+            raise InputError(f"{source} is a folder, and only a model on the hub has revisions")
+        self._hub = None if self._folder.is_dir() else hub.Repository(self.name, revision)
+
+    @property
+    def commit(self) -> str | None:
+        """The commit that the files are from, or None for a folder."""
+        return self._hub.commit if self._hub else None
 
     def find(self, file: str) -> Path | None:
         """The file's local path, or None if the checkpoint has no such file."""
-        if self._folder is None:
-            return self._download(file)
+        if self._hub:
+            return self._hub.find(file)
         return self._folder / file if (self._folder / file).is_file() else None
 
     def path(self, file: str) -> Path:
@@ -47,8 +55,10 @@ class Checkpoint:
 
     def weight_files(self) -> list[Path]:
         """The one file of weights, or all the shards."""
-        if single := self.find(WEIGHTS_FILE):
-            return [single]
+        # Offline, a cache of shards may not know that there is no single file.
+        with contextlib.suppress(hub.NotCachedError):
+            if single := self.find(WEIGHTS_FILE):
+                return [single]
         if self.find(INDEX_FILE) is None:
             raise InputError(
                 f"the model {self.name} has no {WEIGHTS_FILE}; iclab reads no other format"
@@ -56,32 +66,6 @@ class Checkpoint:
         return [
             self.path(shard) for shard in sorted({*self.json(INDEX_FILE)["weight_map"].values()})
         ]
-
-    def _download(self, file: str) -> Path | None:
-        from huggingface_hub import errors, hf_hub_download
-
-        try:
-            return Path(hf_hub_download(self.name, file))
-        except errors.GatedRepoError as error:
-            raise DownloadError(
-                f"{self.name} is gated: ask for access on its page, then set HF_TOKEN"
-            ) from error
-        except (errors.HFValidationError, errors.RepositoryNotFoundError) as error:
-            raise InputError(
-                f"unknown model {self.name!r}: it is neither a folder nor a model on the hub"
-            ) from error
-        # The hub's HTTP client, and so the class of its errors, differs between versions.
-        except Exception as error:
-            offline = isinstance(error, errors.LocalEntryNotFoundError)
-            # A mirror may answer with a bare 404, which the client takes for being offline.
-            status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
-            if status == 404 or (isinstance(error, errors.EntryNotFoundError) and not offline):
-                return None
-            cause = str(error.__cause__ or error).strip().partition("\n")[0]
-            raise DownloadError(
-                f"could not download {file} of the model {self.name!r}. Check the name and the "
-                f"connection, or pass a folder. The cause: {cause}"
-            ) from error
 
 
 def damaged(path: Path, cause: Exception) -> CorruptFileError:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from iclab.core import fused
+from iclab.core import devices, fused
 from iclab.core.precision import full_precision
 from iclab.llm.prefix_tree import Chunk
 
@@ -219,7 +219,7 @@ class Decoder(eqx.Module):
             slow = isinstance(part, Linear) and part.weight.dtype == jnp.bfloat16
             return Linear(part.weight, part.bias, part.weight.T) if slow else part
 
-        if jax.default_backend() != "cpu":
+        if not devices.on_cpu():
             return self
         prepared: Decoder = jax.tree.map(prepare, self, is_leaf=lambda x: isinstance(x, Linear))
         return prepared

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import tempfile
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from safetensors.numpy import save_file
 
 from iclab.core.errors import InputError
 from iclab.llm.checkpoint import INDEX_FILE, WEIGHTS_FILE, Checkpoint, Tensors, damaged
+from iclab.llm.hub import NotCachedError
 from iclab.llm.loading import ARCHITECTURES
 from iclab.llm.models import LanguageModel
 
@@ -87,6 +89,7 @@ def save_folded(
         "format_version": FORMAT_VERSION,
         "iclab": importlib.metadata.version("iclab"),
         "source": model.name,
+        "revision": model.revision,
         **(notes or {}),
         "temperatures": by_head.tolist(),
     }
@@ -94,7 +97,7 @@ def save_folded(
     with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as work:
         draft = Path(work, "new")
         draft.mkdir()
-        _write_checkpoint(Checkpoint(model.name), by_head, draft)
+        _write_checkpoint(source_of(model), by_head, draft)
         _write_json(draft / RECORD, record)
         # Another program may have taken the name in the meantime.
         _replace(check_folder(path, model.name, overwrite), draft, old=Path(work, "old"))
@@ -116,9 +119,27 @@ def read_temperatures(folder: str | Path) -> Float[np.ndarray, "layers heads"]:
     )
 
 
+def source_of(model: LanguageModel) -> Checkpoint:
+    """The files that `model` was loaded from."""
+    return model.checkpoint or Checkpoint(model.name)
+
+
 def companions(source: Checkpoint) -> dict[str, Path]:
     """The tokenizer's and the generator's files. Those on the hub are downloaded."""
-    return {name: path for name in _COPIED if (path := source.find(name))}
+    found, unknown = {}, []
+    for name in _COPIED:
+        try:
+            if path := source.find(name):
+                found[name] = path
+        except NotCachedError:
+            unknown.append(name)
+    if unknown:
+        warnings.warn(
+            f"the hub is out of reach, so if {source.name} has any of these files, the saved "
+            f"model will lack them: {', '.join(unknown)}",
+            stacklevel=1,
+        )
+    return found
 
 
 def _write_checkpoint(source: Checkpoint, by_head: np.ndarray, draft: Path) -> None:

@@ -16,7 +16,10 @@ ARCHITECTURES = {"gpt2": gpt2, "llama": llama}
 
 
 def load(
-    source: str | Path, ignore_settings: Collection[str] = (), dtype: str = "float32"
+    source: str | Path,
+    ignore_settings: Collection[str] = (),
+    dtype: str = "float32",
+    revision: str | None = None,
 ) -> LanguageModel:
     """Load a GPT-2 or Llama model from a folder, or by its name on the hub.
 
@@ -26,9 +29,13 @@ def load(
     With ``dtype="bfloat16"`` the layers' matrices are held and multiplied in that type, which
     halves their memory. Embeddings and sums stay in float32, as does attention, except on a GPU
     that has the fused kernel.
+
+    `revision` is a branch, tag or commit on the hub. By default GPT-2 and SmolLM2-135M are those
+    that made the book's numbers, and any other model is at ``main``.
     """
-    precision.check_dtype(dtype)
-    checkpoint = Checkpoint(source)
+    if precision.check_dtype(dtype) == "bfloat16":
+        precision.report_slow_bfloat16()
+    checkpoint = Checkpoint(source, revision)
     settings = Settings(checkpoint.json("config.json"))
     architecture = ARCHITECTURES[settings.choice("model_type", None, ARCHITECTURES)]
     build = architecture.builder(settings)
@@ -45,4 +52,4 @@ def load(
     tensors = Tensors(checkpoint.weight_files(), architecture.TENSOR_PREFIX, dtype)
     decoder = build(tensors)
     tensors.refuse_unread()
-    return LanguageModel(checkpoint.name, decoder, codec)
+    return LanguageModel(checkpoint.name, decoder, codec, checkpoint)

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from iclab.core import checks, devices
 from iclab.core.errors import InputError
 from iclab.llm import prefix_tree
+from iclab.llm.checkpoint import Checkpoint
 from iclab.llm.decoder import Decoder, Hidden, LayerCache
 from iclab.llm.text import TextCodec
 
@@ -41,6 +42,12 @@ class LanguageModel:
     name: str
     decoder: Decoder = dataclasses.field(repr=False)
     codec: TextCodec = dataclasses.field(repr=False)
+    checkpoint: Checkpoint | None = dataclasses.field(default=None, repr=False)
+
+    @property
+    def revision(self) -> str | None:
+        """The commit on the hub that the model is from, or None for a folder."""
+        return self.checkpoint.commit if self.checkpoint else None
 
     @property
     def layers(self) -> int:

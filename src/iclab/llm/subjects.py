@@ -29,8 +29,9 @@ def _loader(_: jax.Device) -> Callable[..., LanguageModel]:
 
 
 def model(config: Config, name: str) -> LanguageModel:
-    """A model in the configuration's floating-point type."""
-    return _loader(devices.available()[0])(name, dtype=config.get("dtype", "float32"))
+    """A model in the configuration's floating-point type, and at its revision if it has one."""
+    load = _loader(devices.available()[0])
+    return load(name, dtype=config.get("dtype", "float32"), revision=config.get("revision"))
 
 
 def sciq_sample(questions: int, share: slice = slice(None)) -> tasks.Task:

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -129,3 +130,16 @@ def sciq() -> Task:
 
     pool, questions = read("sciq_train", "correct", "relevant"), read("sciq_test", "label")
     return Task(pool, questions, "{input}\nOutput: {output}")
+
+
+def sample_task() -> Task:
+    """180 short passages with a question, its answer and a plausible wrong one, shaped like SciQ.
+
+    They come with the package. A language model wrote and labelled them for this book, so they
+    serve to try the commands, and not as a benchmark. The result has 120 of them in its pool, and
+    the other 60 as its questions.
+    """
+    path = Path(__file__).with_name("sample.model-labelled.csv")
+    examples = read_examples(path, wrong_column="wrong")
+    pool = [example for index, example in enumerate(examples) if index % 3]
+    return Task(pool, examples[::3])
