@@ -19,7 +19,9 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 def closed_form(_: str) -> Any:
     weights = temperature.pretrained_weights(temperature.Regression.isotropic(50), 250)
     law = temperature.Regression.isotropic(50, input_var=2.0)
-    return temperature.error(weights, law, 250, np.array([1.0, 2.4]), exact=True)
+    # Outside jit, NumPy would evaluate it.
+    error = jax.jit(temperature.error, static_argnames="exact")
+    return error(weights, law, 250, np.array([1.0, 2.4]), exact=True)
 
 
 def posterior(_: str) -> Any:
@@ -63,7 +65,7 @@ CHECKS: list[tuple[Callable[[str], Any], str, float]] = [
 def require_a_gpu(anyway: bool = False) -> None:
     """With --anyway the checks run on a CPU, which shows only that they run."""
     if jax.default_backend() != "gpu" and not anyway:
-        sys.exit('JAX finds no GPU. Install its CUDA build: .venv/bin/pip install "jax[cuda12]"')
+        sys.exit("JAX finds no GPU. Check that nvidia-smi shows a card, and CUDA 13 or later.")
     print(f"{devices.describe()}; fused attention: {fused.kernel() or 'none'}")
 
 

@@ -74,7 +74,13 @@ def test_two_processes_lose_no_model_to_a_kill_and_give_the_result_of_one(alone,
     before = [weights.read(path) for path in paths]
     assert [stored.arrays["step"] for stored in before] == [20, 20]
 
-    for process in start_pair(tmp_path, tmp_path, JAX_NUM_CPU_DEVICES="2"):
+    # Machines need not have equally many devices.
+    address = free_address()
+    pair = [
+        start([*WORKER, tmp_path, address, rank], JAX_NUM_CPU_DEVICES=count)
+        for rank, count in enumerate(["3", "2"])
+    ]
+    for process in pair:
         finish(process)
     assert_same_results(tmp_path, alone[0], places=(4, 2))
     # Training again would have changed the time that the checkpoints record.
@@ -85,6 +91,18 @@ def test_two_processes_lose_no_model_to_a_kill_and_give_the_result_of_one(alone,
 def test_processes_that_share_no_folder_are_refused(tmp_path):
     for process in start_pair(tmp_path / "a", tmp_path / "b"):
         assert "choose a folder that they share" in process.communicate(timeout=240)[1]
+
+
+def test_a_process_that_has_joined_ends_on_sigterm():
+    script = (
+        "import time; from iclab.core import devices;"
+        f"devices.join({free_address()!r}, 1, 0); print(flush=True); time.sleep(30)"
+    )
+    process = start([sys.executable, "-c", script])
+    process.stdout.readline()
+    process.terminate()
+    process.communicate(timeout=240)
+    assert process.returncode == -signal.SIGTERM
 
 
 def test_the_command_runs_as_two_processes_and_one_of_them_reports(tmp_path):

@@ -1,4 +1,4 @@
-"""What a GPU changes: TF32, bfloat16 and the fused kernel, as far as a CPU can show them."""
+"""The numbers that TF32, bfloat16 and the fused kernel give. tests/cuda compiles them for a GPU."""
 
 import equinox as eqx
 import jax
@@ -69,6 +69,7 @@ def round_as_a_gpu_would(monkeypatch):
         return bind(*factors, **parameters)
 
     monkeypatch.setattr(dot_general_p, "bind", rounding_bind)
+    monkeypatch.setattr(precision, "has_bfloat16", lambda: True)
     yield
     jax.clear_caches()
 
@@ -81,6 +82,16 @@ def test_training_in_bfloat16_rounds_a_little_and_keeps_float32_weights(part):
     assert 1e-6 < abs(full.losses - half.losses).max() < 0.02
     arrays = jax.tree.leaves(eqx.filter(half.model, eqx.is_inexact_array))
     assert {array.dtype.name for array in arrays} == {"float32"}
+
+
+def test_a_cpu_trains_in_float32_and_says_so_once():
+    precision._warn_once.cache_clear()
+    job = JOBS["diversity"]()
+    asked = [job._replace(dtype="bfloat16"), job._replace(dtype="bfloat16", steps=20), job]
+    with pytest.warns(UserWarning, match="has no bfloat16 products") as caught:
+        half, _, full = (training.train(each, progress=False) for each in asked)
+    assert sum("bfloat16" in str(warning.message) for warning in caught) == 1
+    np.testing.assert_array_equal(half.losses, full.losses)
 
 
 def test_a_checkpoint_of_another_type_and_an_unknown_type_are_refused(tmp_path):
@@ -99,6 +110,7 @@ def switch_on_the_kernel(monkeypatch):
     def switch_on():
         calls, attend = [], fused.attend
         monkeypatch.setattr(fused, "kernel", lambda: "xla")
+        monkeypatch.setattr(precision, "has_bfloat16", lambda: True)
         monkeypatch.setattr(fused, "attend", lambda *a, **k: calls.append(1) or attend(*a, **k))
         jax.clear_caches()
         return calls

@@ -12,8 +12,9 @@ from concurrent import futures
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from iclab.core.errors import InputError
 
@@ -25,6 +26,18 @@ def available() -> list[jax.Device]:
     """This process's devices, or only the one that ``jax.default_device`` has chosen."""
     chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
     return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
+
+
+def on_cpu() -> bool:
+    """Whether the `available` devices are CPUs."""
+    return bool(available()[0].platform == "cpu")
+
+
+def cuda_capability() -> float:
+    """The compute capability of an NVIDIA card, such as 7.5 for a T4, or 0 for any other device."""
+    # An AMD card reports a name here, such as gfx90a.
+    number = re.match(r"\d+\.\d+", str(getattr(available()[0], "compute_capability", "")))
+    return float(number[0]) if number else 0.0
 
 
 def spread(work: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[Outcome]:
@@ -71,6 +84,8 @@ def join(
         raise InputError(f"the rank must be from 0 to {processes - 1}, not {rank}")
     if coordinator is not None and not re.fullmatch(r".+:\d+", coordinator):
         raise InputError(f"the coordinator's address must be HOST:PORT, not {coordinator!r}")
+    # That service catches SIGTERM, and leaves the process running.
+    jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(
             coordinator, processes, rank, coordinator_bind_address=coordinator
@@ -98,10 +113,23 @@ def share(items: Sequence[Item]) -> Sequence[Item]:
 def gather(mine: Sequence[Any]) -> list[Any]:
     """The outcomes of every process's `share`, in the list's order. They travel as JSON."""
     text = np.frombuffer(json.dumps(mine).encode(), np.uint8)
-    longest = multihost_utils.process_allgather(np.int32(len(text))).max()
+    longest = _from_each_process(np.array(len(text), np.int32)).max()
     padded = np.pad(text, (0, longest - len(text)), constant_values=ord(" "))
-    parts = [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
+    parts = [json.loads(row.tobytes()) for row in _from_each_process(padded)]
     return [parts[i % len(parts)][i // len(parts)] for i in range(sum(map(len, parts)))]
+
+
+def _from_each_process(mine: np.ndarray) -> np.ndarray:
+    """Every process's array, stacked. JAX's own version needs equally many devices in each."""
+    firsts = [jax.local_devices(process)[0] for process in range(jax.process_count())]
+    mesh = Mesh(np.array(firsts), "process")
+    stacked = jax.make_array_from_single_device_arrays(
+        (len(firsts), *mine.shape),
+        NamedSharding(mesh, PartitionSpec("process")),
+        [jax.device_put(mine[None], firsts[jax.process_index()])],
+    )
+    everywhere = jax.jit(jnp.asarray, out_shardings=NamedSharding(mesh, PartitionSpec()))(stacked)
+    return np.asarray(everywhere.addressable_data(0))
 
 
 def describe() -> str:

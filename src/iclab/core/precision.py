@@ -2,11 +2,13 @@
 
 import contextlib
 import functools
+import warnings
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 import jax
 
+from iclab.core import devices
 from iclab.core.errors import InputError
 
 P = ParamSpec("P")
@@ -36,11 +38,31 @@ def check_dtype(dtype: str) -> str:
 def products_in(dtype: str) -> contextlib.AbstractContextManager[object]:
     """With "bfloat16", a block's matrix products round their factors, and still sum in float32.
 
-    It is a request to XLA, whose CPU backend may multiply in float32 all the same.
+    A device that can't do so multiplies in float32, with a warning the first time.
     """
     if check_dtype(dtype) == "float32":
         return contextlib.nullcontext()
+    if not has_bfloat16():
+        _warn_once(devices.available()[0].device_kind, "so training uses float32")
+        return contextlib.nullcontext()
     return jax.default_matmul_precision(_BFLOAT16)
+
+
+def has_bfloat16() -> bool:
+    """Whether XLA takes a request for bfloat16 products here: on Ampere or later, or a TPU."""
+    return devices.cuda_capability() >= 8 or devices.available()[0].platform == "tpu"
+
+
+def report_slow_bfloat16() -> None:
+    """Warn, once, if this is an NVIDIA card that can store bfloat16 but not multiply it."""
+    if devices.cuda_capability() and not has_bfloat16():
+        consequence = "so the type saves memory but not time, and attention is not fused"
+        _warn_once(devices.available()[0].device_kind, consequence)
+
+
+@functools.cache
+def _warn_once(device: str, consequence: str) -> None:
+    warnings.warn(f"this device ({device}) has no bfloat16 products, {consequence}", stacklevel=1)
 
 
 def in_bfloat16() -> bool:

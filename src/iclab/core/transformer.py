@@ -206,7 +206,8 @@ class Transformer(eqx.Module):
 
         queries, keys = project(block.query.weight, block.query.bias, every), project(block.key)
         values, causal = project(block.value.weight, block.value.bias), self.architecture.causal
-        if not visit and every == 1 and precision.in_bfloat16() and fused.applies(keys.shape[-1]):
+        fusable = fused.applies(keys.shape[-1], () if causal else (len(queries), len(keys)))
+        if fusable and not visit and every == 1 and precision.in_bfloat16():
             return fused.attend(queries * scales[None, :, None], keys, values, causal=causal)
         scores = jnp.einsum("qhd,khd->hqk", queries, keys) * scales[:, None, None]
         if causal:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from iclab.core import checks, experiments, pieces, training
+from iclab.core import checks, devices, experiments, pieces, training
 from iclab.core.errors import InputError
 from iclab.diversity.models import Regressor
 from iclab.diversity.sphere import check_band
@@ -115,7 +115,7 @@ def _loss(
     xs, ys, _ = problem.prompts(prompt_key, tasks)
     size = model.transformer.architecture
     most = max(2, _PIECE // (size.length * size.width))
-    if batch <= most or jax.default_backend() != "cpu":
+    if batch <= most or not devices.on_cpu():
         return _squared_error(model, xs, ys)
     rows = max(rows for rows in range(1, most + 1) if batch % rows == 0)
     cut = (part.reshape(-1, rows, *part.shape[1:]) for part in (xs, ys))
