@@ -20,7 +20,7 @@ def publish(monkeypatch, tmp_path):
 
 def test_a_file_is_downloaded_once_and_again_if_the_copy_is_damaged(publish, serve):
     requests = []
-    publish(serve(lambda path: requests.append(path) or (200, {}, CONTENT)))
+    publish(serve(lambda request: requests.append(request.path) or (200, {}, CONTENT)))
     assert datasets.fetch(NAME).read_bytes() == datasets.fetch(NAME).read_bytes() == CONTENT
     assert len(requests) == 1
     datasets.fetch(NAME).write_bytes(b"damaged")

@@ -1,8 +1,10 @@
 import itertools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
 from iclab.core import gaussian
 from iclab.core.errors import InputError
@@ -54,3 +56,11 @@ def test_a_singular_covariance_can_be_sampled(key):
     draws = np.asarray(gaussian.sample(key, jnp.ones(3), root, (20_000,))) - 1
     np.testing.assert_allclose(draws, np.outer(draws[:, 0], direction), atol=1e-4)
     assert Estimate.of(draws**2).agrees_with(direction**2)
+
+
+@pytest.mark.parametrize("degrees", [1, 2, 3, 48, 10**6])
+def test_chi_square_draws_have_scipys_distribution(key, degrees):
+    normals = gaussian.standard_normal(key, (200_000, gaussian.NORMALS_PER_CHI_SQUARE))
+    draws = jax.jit(gaussian.chi_square)(normals, float(degrees))
+    assert stats.kstest(np.float64(draws), stats.chi2(degrees).cdf).pvalue > 1e-4
+    assert not gaussian.chi_square(normals[:9], 0).any()

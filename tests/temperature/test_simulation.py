@@ -7,6 +7,7 @@ import pytest
 from iclab import temperature
 from iclab.core import attention
 from iclab.core.errors import InputError
+from iclab.temperature import simulation
 from regression_oracle import general_law, general_weights, layer
 
 LAW, WEIGHTS = general_law(0), general_weights(1)
@@ -69,3 +70,11 @@ def test_memory_does_not_grow_with_prompts_or_length(key):
 def test_a_standard_error_needs_two_prompts(key):
     with pytest.raises(InputError, match="prompts must be a whole number, at least 2"):
         temperature.simulate(key, WEIGHTS, LAW, 6, 1.0, 1)
+
+
+def test_a_new_length_law_or_short_list_of_temperatures_compiles_no_new_simulation(key):
+    temperature.simulate(key, WEIGHTS, LAW, 6, 1.0, 1000)
+    compiled = simulation._simulate._cache_size()
+    for length, tau in [(9, [1.0, 2.0]), (2, np.ones((4, 4)))]:
+        temperature.simulate(key, WEIGHTS, general_law(length), length, tau, 1000)
+    assert simulation._simulate._cache_size() == compiled

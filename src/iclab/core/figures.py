@@ -69,7 +69,7 @@ def legend_below(figure: Figure, columns: int = 4) -> None:
 def to_png(figure: Figure) -> bytes:
     """The figure as a PNG of 256 colours, which is a third the size of a full-colour one."""
     full, reduced = io.BytesIO(), io.BytesIO()
-    figure.savefig(full, format="png")
+    figure.savefig(full, format="png", pil_kwargs={"compress_level": 0})
     Image.open(full).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(reduced, "png")
     return reduced.getvalue()
 

@@ -6,15 +6,19 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from iclab.core.errors import InputError
 from iclab.core.precision import full_precision
 
 Pairing = tuple[tuple[int, int], ...]
+# `chi_square` refuses a proposal at most one time in 20, so all six about one time in 10⁸.
+_PROPOSALS = 6
+NORMALS_PER_CHI_SQUARE = 2 * _PROPOSALS
 
 
 @full_precision
+@jax.jit
 def square_root(cov: Float[Array, "dim dim"]) -> Float[Array, "dim dim"]:
     """The symmetric square root, which unlike a Cholesky factor exists for a singular matrix."""
     values, vectors = jnp.linalg.eigh(cov)
@@ -39,6 +43,27 @@ def sample(
     """Draws of N(mean, root²), where `root` comes from `square_root`."""
     centred = standard_normal(key, (*shape, len(mean))) @ root
     return centred + jnp.broadcast_to(mean, centred.shape)
+
+
+def chi_square(
+    normals: Float[Array, "*shape normals"], degrees: ArrayLike
+) -> Float[Array, "*shape"]:
+    """A chi-squared draw from each row of `NORMALS_PER_CHI_SQUARE` standard `normals`.
+
+    `degrees` is a whole number from zero up, and may be traced. The method is Marsaglia and
+    Tsang's, with its proposals made all at once. JAX's own sampler loops, and takes several
+    seconds to compile.
+    """
+    degrees = jnp.asarray(degrees)
+    proposals, others = normals[..., :_PROPOSALS], normals[..., _PROPOSALS:]
+    uniforms = jax.lax.erfc(others * 2**-0.5) / 2
+    d = jnp.maximum(degrees, 2) / 2 - 1 / 3
+    # The proposal is d (1 + step)³. Its chance is written in the step, which may be tiny.
+    step = jnp.maximum(proposals / jnp.sqrt(9 * d), -1)
+    log_chance = 3 * d * (jnp.log1p(step) - step + step**2 / 2 - step**3 / 3)
+    accepted = jnp.log(uniforms) < log_chance
+    first = jnp.take_along_axis(step, accepted.argmax(axis=-1, keepdims=True), axis=-1)[..., 0]
+    return jnp.where(degrees >= 2, 2 * d * (1 + first) ** 3, degrees * proposals[..., 0] ** 2)
 
 
 def pairings(items: Sequence[int]) -> Iterator[Pairing]:
@@ -92,10 +117,10 @@ def expected_product(cov: Float[Array, "dim dim"], *factors: Quadratic) -> Float
     """
 
     def mean(f: Quadratic) -> Array:
-        return f.constant + jnp.vdot(f.matrix, cov)
+        return f.constant + (f.matrix * cov).sum()
 
     def covariance(f: Quadratic, g: Quadratic) -> Array:
-        return f.linear @ cov @ g.linear + 2 * jnp.vdot(f.matrix @ cov, cov @ g.matrix)
+        return f.linear @ cov @ g.linear + 2 * ((f.matrix @ cov) * (cov @ g.matrix)).sum()
 
     match factors:
         case (f,):
@@ -103,7 +128,7 @@ def expected_product(cov: Float[Array, "dim dim"], *factors: Quadratic) -> Float
         case (f, g):
             return mean(f) * mean(g) + covariance(f, g)
         case (f, g, h):
-            loop = 8 * jnp.vdot((f.matrix @ cov) @ (g.matrix @ cov), cov @ h.matrix)
+            loop = 8 * (((f.matrix @ cov) @ (g.matrix @ cov)) * (cov @ h.matrix)).sum()
             total = mean(f) * mean(g) * mean(h) + loop
             for left, middle, right in ((f, g, h), (g, h, f), (h, f, g)):
                 total += mean(middle) * covariance(left, right)

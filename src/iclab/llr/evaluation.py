@@ -8,7 +8,6 @@ import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
-from scipy import stats
 
 from iclab.llr import baselines, mechanism, metrics, theory
 from iclab.llr.context import Context
@@ -54,6 +53,9 @@ def best_bandwidth(validation: Episodes) -> float:
 
 def scores(logits: dict[str, Logits], labels: ArrayLike) -> dict[str, float]:
     """Each rule's accuracy and loss, and its correlations with the oracle and with the "model"."""
+    # It takes a second to import, which every command would pay.
+    from scipy import stats
+
     correlations: dict[str, Callable[..., Any]] = {
         "pearson": stats.pearsonr,
         "spearman": stats.spearmanr,

@@ -29,22 +29,26 @@ def pretrained_weights(law: Regression, length: int, input_cov: ArrayLike | None
     >>> f"{weights.m11[0, 0]:.2f} {weights.v22:.2f}"
     '1.60 0.50'
     """
-    dim = law.dim
-    cov = law.cov_x if input_cov is None else checks.covariance("input_cov", input_cov, dim)
-    ridge = law.noise_std**2 / check_length(length)
-    # Multiplying through by Σ_w avoids its inverse, so either covariance may be singular.
-    product, prior_pull = law.cov_w @ cov, ridge * law.mean_w
-    needs_inverse = checks.known((ridge == 0) | prior_pull.any())
-    if needs_inverse and any(map(_is_singular, (cov, law.cov_w))):
+    cov = law.cov_x if input_cov is None else checks.covariance("input_cov", input_cov, law.dim)
+    m11, v21, needs_inverse = _closed_form(law, cov, check_length(length))
+    if checks.known(needs_inverse) and any(map(_is_singular, (cov, law.cov_w))):
         raise InputError(
             "with a singular input or task covariance, the pretrained weights exist only if "
             "noise_std is positive and mean_w is zero"
         )
-    m11 = dim * jnp.linalg.solve(product + ridge * jnp.eye(dim), law.cov_w)
-    v21 = jnp.linalg.solve(product, prior_pull) / dim
+    return Weights(m11, v21, 1 / law.dim)
+
+
+@jax.jit
+def _closed_form(law: Regression, cov: Array, length: Array) -> tuple[Array, Array, Array]:
+    ridge = law.noise_std**2 / length
+    # Multiplying through by Σ_w avoids its inverse, so either covariance may be singular.
+    product, prior_pull = law.cov_w @ cov, ridge * law.mean_w
+    m11 = law.dim * jnp.linalg.solve(product + ridge * jnp.eye(law.dim), law.cov_w)
+    v21 = jnp.linalg.solve(product, prior_pull) / law.dim
     # A singular product turns the solution for a zero mean into 0/0.
     v21 = jnp.where(jnp.isfinite(v21) | prior_pull.any(), v21, 0.0)
-    return Weights(m11, v21, 1 / dim)
+    return m11, v21, (ridge == 0) | prior_pull.any()
 
 
 def _is_singular(cov: Float[Array, "dim dim"]) -> bool:

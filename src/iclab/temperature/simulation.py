@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from iclab.core import checks, gaussian
@@ -14,6 +15,8 @@ from iclab.temperature.models import Weights
 from iclab.temperature.tasks import Prompt, Regression
 
 _NUMBERS_PER_BATCH = 2**20
+# Temperatures come in blocks of this many, so that few shapes are compiled.
+_TAU_BLOCK = 16
 
 
 def simulate_predictor(
@@ -58,10 +61,20 @@ def simulate(
     weights.check_dim(law.dim)
     length = checks.count("length", length, least=2)
     prompts = checks.count("prompts", prompts, least=2)
-    estimate: Estimate = _simulate(
-        key, weights, law, float(length), checks.positive_array("tau", tau), prompts
-    )
+    taus = checks.positive_array("tau", tau)
+    padded = _simulate(key, weights, law, float(length), _padded(taus), prompts)
+    estimate: Estimate = _unpadded(padded, taus)
     return estimate
+
+
+@jax.jit
+def _padded(taus: Float[Array, "*tau"]) -> Float[Array, " padded"]:
+    return jnp.pad(taus.ravel(), (0, -taus.size % _TAU_BLOCK), constant_values=1)
+
+
+@jax.jit
+def _unpadded(estimate: Estimate, taus: Float[Array, "*tau"]) -> Estimate:
+    return Estimate(*(part[: taus.size].reshape(taus.shape) for part in estimate))
 
 
 @functools.partial(jax.jit, static_argnames="prompts")
@@ -93,15 +106,15 @@ def _simulate(
         return (prediction - w @ query - law.noise_std * normals[3]) ** 2
 
     def squared_errors(key: PRNGKeyArray, size: int) -> Float[Array, "size *tau"]:
-        keys = jax.random.split(key, 4)
-        # One example has no spread about its mean: no degrees of freedom.
-        degrees = jnp.maximum(n - 1, 1).astype(jnp.float32)
-        chi_squares = jax.random.chisquare(keys[3], degrees, (size,), jnp.float32) * (n > 1)
+        # One draw serves them all, since each further one would add to the time to compile.
+        widths = np.cumsum([law.dim, law.dim, 4, gaussian.NORMALS_PER_CHI_SQUARE]).tolist()
+        draws = gaussian.standard_normal(key, (size, widths[-1]))
+        for_w, for_query, normals, for_chi_square = jnp.split(draws, widths[:-1], axis=1)
         return jax.vmap(squared_error)(
-            gaussian.sample(keys[0], law.mean_w, root_w, (size,)),
-            gaussian.sample(keys[1], law.mean_x, root_x, (size,)),
-            gaussian.standard_normal(keys[2], (size, 4)),
-            chi_squares,
+            law.mean_w[None] + for_w @ root_w,
+            law.mean_x[None] + for_query @ root_x,
+            normals,
+            gaussian.chi_square(for_chi_square, n - 1),
         )
 
     return monte_carlo(key, squared_errors, prompts)

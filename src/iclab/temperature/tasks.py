@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from iclab.core import checks, gaussian
@@ -60,9 +61,9 @@ class Regression(eqx.Module):
     ) -> "Regression":
         """Inputs N(0, input_var · I) and tasks N(0, task_var · I)."""
         dim = checks.count("dim", dim, least=1)
-        cov_x = checks.non_negative_scalar("input_var", input_var) * jnp.eye(dim)
-        cov_w = checks.non_negative_scalar("task_var", task_var) * jnp.eye(dim)
-        return cls(jnp.zeros(dim), cov_x, jnp.zeros(dim), cov_w, noise_std)
+        cov_x = checks.non_negative_scalar("input_var", input_var) * np.eye(dim)
+        cov_w = checks.non_negative_scalar("task_var", task_var) * np.eye(dim)
+        return cls(np.zeros(dim), cov_x, np.zeros(dim), cov_w, noise_std)
 
     def replace(self, **changes: Any) -> "Regression":
         """The law with some fields changed: a distribution shift."""
@@ -76,17 +77,17 @@ class Regression(eqx.Module):
     @property
     def second_moment_x(self) -> Float[Array, "dim dim"]:
         """A = E[x xᵀ]."""
-        return self.cov_x + jnp.outer(self.mean_x, self.mean_x)
+        return self.cov_x + self.mean_x[:, None] * self.mean_x[None, :]
 
     @property
     def second_moment_w(self) -> Float[Array, "dim dim"]:
         """B = E[w wᵀ]."""
-        return self.cov_w + jnp.outer(self.mean_w, self.mean_w)
+        return self.cov_w + self.mean_w[:, None] * self.mean_w[None, :]
 
     @property
     def null_error(self) -> Float[Array, ""]:
         """Tr(AB) + σ², the error of always predicting zero."""
-        return jnp.sum(self.second_moment_x * self.second_moment_w) + self.noise_std**2
+        return (self.second_moment_x * self.second_moment_w).sum() + self.noise_std**2
 
     @full_precision
     def sample(
@@ -94,6 +95,10 @@ class Regression(eqx.Module):
     ) -> tuple[Prompt, Float[Array, " prompts"]]:
         """A batch of prompts, and their queries' noisy labels. `length` counts the query."""
         shape = (checks.count("prompts", prompts, least=1), checks.count("length", length, least=2))
+        return self._sample(key, shape)
+
+    @eqx.filter_jit
+    def _sample(self, key: PRNGKeyArray, shape: tuple[int, int]) -> tuple[Prompt, Array]:
         task_key, input_key, noise_key = jax.random.split(key, 3)
         tasks = gaussian.sample(task_key, self.mean_w, gaussian.square_root(self.cov_w), shape[:1])
         xs = gaussian.sample(input_key, self.mean_x, gaussian.square_root(self.cov_x), shape)

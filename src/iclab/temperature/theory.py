@@ -3,19 +3,23 @@
 Theorem numbers are those of Demir and Dogan, arXiv 2511.01292.
 """
 
-import functools
+import itertools
+from types import ModuleType
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from iclab.core import checks
 from iclab.core.errors import InputError
+from iclab.core.formulas import formula
 from iclab.core.gaussian import Quadratic, expected_product
 from iclab.core.precision import full_precision
 from iclab.temperature.models import Weights
 from iclab.temperature.tasks import Regression, check_length
+
+# Each term is a coefficient, and the quadratic functions whose product's mean it multiplies.
+_Terms = list[tuple[ArrayLike, list[Array]]]
 
 
 class ErrorCurve(NamedTuple):
@@ -26,8 +30,7 @@ class ErrorCurve(NamedTuple):
     constant: Float[Array, ""]
 
     def __call__(self, tau: ArrayLike) -> Float[Array, "*tau"]:
-        tau = checks.positive_array("tau", tau)
-        return self.quadratic / tau**2 - self.linear / tau + self.constant
+        return _error_at(self, checks.positive_array("tau", tau))
 
     def minimiser(self) -> Float[Array, ""]:
         """2 · quadratic / linear. If no positive τ is best, it raises, or under jit gives NaN."""
@@ -39,6 +42,11 @@ class ErrorCurve(NamedTuple):
                 f"b = {self.linear}. Attention doesn't correlate positively with the label here."
             )
         return jnp.where(exists, 2 * self.quadratic / self.linear, jnp.nan)
+
+
+@formula
+def _error_at(_: ModuleType, curve: ErrorCurve, tau: Array) -> Array:
+    return curve.quadratic / tau**2 - curve.linear / tau + curve.constant
 
 
 @full_precision
@@ -92,21 +100,23 @@ def moment_ratio(weights: Weights, law: Regression, length: int) -> Float[Array,
     return ratio + correction / check_length(length)
 
 
-@jax.jit
-def _asymptotic_curve(weights: Weights, law: Regression, length: Array) -> ErrorCurve:
+@formula
+def _asymptotic_curve(
+    xp: ModuleType, weights: Weights, law: Regression, length: Array
+) -> ErrorCurve:
     m, v21, v22, cov = weights.m11, weights.v21, weights.v22, law.cov_x
     a, b = law.second_moment_x, law.second_moment_w
-    cross = jnp.outer(law.mean_w, v21)
+    cross = xp.outer(law.mean_w, v21)
     # The paper drops v21 v21ᵀ. That is harmless for its own weights, and wrong for trained ones.
-    b_hat = v22 * (cross + cross.T) + v22**2 * b + jnp.outer(v21, v21)
-    value_variance = (v22 * law.noise_std) ** 2 + jnp.trace(b_hat @ cov)
+    b_hat = v22 * (cross + cross.T) + v22**2 * b + xp.outer(v21, v21)
+    value_variance = (v22 * law.noise_std) ** 2 + xp.trace(b_hat @ cov)
     f1 = cov @ b_hat @ cov + value_variance * cov / length
     f2 = (cross + v22 * b) @ cov
-    return ErrorCurve(jnp.trace(a @ m.T @ f1 @ m), 2 * jnp.trace(a @ f2 @ m), law.null_error)
+    return ErrorCurve(xp.trace(a @ m.T @ f1 @ m), 2 * xp.trace(a @ f2 @ m), law.null_error)
 
 
-@jax.jit
-def _exact_curve(weights: Weights, law: Regression, length: Array) -> ErrorCurve:
+@formula
+def _exact_curve(xp: ModuleType, weights: Weights, law: Regression, length: Array) -> ErrorCurve:
     """The error given the task w and the query q, averaged over both by Isserlis' theorem.
 
     The book's chapter "The exact error" derives each line, under the same names.
@@ -116,40 +126,55 @@ def _exact_curve(weights: Weights, law: Regression, length: Array) -> ErrorCurve
     kappa = n - 1 + 1 / length
 
     # An affine function of (w, q) is a row, or rows, that multiply (1, w − μ_w, q − μ_x).
-    basis = jnp.eye(1 + 2 * dim)
+    basis = xp.eye(1 + 2 * dim)
     one = basis[0]
-    w = jnp.outer(law.mean_w, one) + basis[1 : 1 + dim]
-    q = jnp.outer(law.mean_x, one) + basis[1 + dim :]
-    value_direction = jnp.outer(weights.v21, one) + weights.v22 * w
+    w = xp.outer(law.mean_w, one) + basis[1 : 1 + dim]
+    q = xp.outer(law.mean_x, one) + basis[1 + dim :]
+    value_direction = xp.outer(weights.v21, one) + weights.v22 * w
     score_direction = m @ q
     mean_value, query_value = law.mean_x @ value_direction, weights.v21 @ q
     alpha = mean_value - query_value
 
     # A quadratic function is a matrix between two such vectors.
     beta = -basis[1 + dim :].T @ score_direction
-    noise = (weights.v22 * law.noise_std) ** 2 * jnp.outer(one, one)
+    noise = (weights.v22 * law.noise_std) ** 2 * xp.outer(one, one)
     var_u = value_direction.T @ cov @ value_direction + noise
     var_s = score_direction.T @ cov @ score_direction
     c = value_direction.T @ cov @ score_direction
-    rho = jnp.outer(r * mean_value + query_value / length, one) - w.T @ q
-    alpha, alpha_squared = jnp.outer(alpha, one), jnp.outer(alpha, alpha)
+    rho = xp.outer(r * mean_value + query_value / length, one) - w.T @ q
+    alpha, alpha_squared = xp.outer(alpha, one), xp.outer(alpha, alpha)
 
-    expect = functools.partial(_expect, jax.scipy.linalg.block_diag(law.cov_w, law.cov_x))
-    second_moment = (
-        kappa**2 * expect(c, c)
-        + (n - 1 + r**2 / n**2) * (expect(var_u, var_s) + expect(c, c))
-        + 2 * (kappa * r + r**2 / n) * expect(alpha, beta, c)
-        + r**2 * expect(alpha_squared, beta, beta)
-        + r**2 / n * (expect(alpha_squared, var_s) + expect(beta, beta, var_u))
-    )
-    cross_moment = (
-        kappa * expect(rho, c)
-        + r * expect(rho, alpha, beta)
-        + r**2 / n * (expect(alpha, c) + expect(beta, var_u))
-    )
-    constant = expect(rho, rho) + r**2 / n * expect(var_u) + law.noise_std**2
-    return ErrorCurve(second_moment / length**2, -2 * cross_moment / length, constant)
+    second_moment: _Terms = [
+        (kappa**2 + n - 1 + r**2 / n**2, [c, c]),
+        (n - 1 + r**2 / n**2, [var_u, var_s]),
+        (2 * (kappa * r + r**2 / n), [alpha, beta, c]),
+        (r**2, [alpha_squared, beta, beta]),
+        (r**2 / n, [alpha_squared, var_s]),
+        (r**2 / n, [beta, beta, var_u]),
+    ]
+    cross_moment: _Terms = [
+        (kappa, [rho, c]),
+        (r, [rho, alpha, beta]),
+        (r**2 / n, [alpha, c]),
+        (r**2 / n, [beta, var_u]),
+    ]
+    constant: _Terms = [(1.0, [rho, rho]), (r**2 / n, [var_u])]
+    zeros = xp.zeros((dim, dim))
+    joint_cov = xp.block([[law.cov_w, zeros], [zeros, law.cov_x]])
+    second, cross, rest = _expected_sums(xp, joint_cov, second_moment, cross_moment, constant)
+    return ErrorCurve(second / length**2, -2 * cross / length, rest + law.noise_std**2)
 
 
-def _expect(cov: Array, *forms: Array) -> Float[Array, ""]:
-    return expected_product(cov, *map(Quadratic.from_homogeneous, forms))
+def _expected_sums(xp: ModuleType, cov: Array, *sums: _Terms) -> list[Array]:
+    """The mean of each sum of terms. They form one batch, which compiles far sooner than each."""
+    terms = [term for each in sums for term in each]
+    unit = xp.diag(xp.eye(len(cov) + 1)[0])
+    triples = xp.array([[*forms, unit, unit][:3] for _, forms in terms])
+
+    def mean(triple: Array) -> Array:
+        return expected_product(cov, *map(Quadratic.from_homogeneous, triple))
+
+    means = xp.vectorize(mean, signature="(factors,n,n)->()")(triples)
+    values = xp.array([coefficient for coefficient, _ in terms]) * means
+    ends = list(itertools.accumulate(map(len, sums)))
+    return [part.sum() for part in xp.split(values, ends[:-1])]
