@@ -3,23 +3,38 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 PEERS := $(VENV)/.peers-installed
+PIP_INSTALL := $(BIN)/pip install --quiet
+# The checks start hundreds of Pythons, which would each compile what they import again.
+unexport PYTHONDONTWRITEBYTECODE
 
-# Colab's Python and actionlint come from conda-forge.
-CONDA ?= $(shell command -v micromamba || echo conda)
-TOOLS := $(abspath $(VENV))/tools
-COLAB := $(VENV)/colab
+# Other Pythons and actionlint come from conda-forge. The name CONDA is taken: GitHub's runners
+# set it to a folder.
+CONDA_PROGRAM ?= $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
+CONDA_CREATE = $(or $(CONDA_PROGRAM),$(error This needs micromamba, mamba or conda on the PATH)) \
+	create --quiet --yes --override-channels --channel conda-forge --prefix $(abspath $(@D))
 
-.PHONY: book test notebooks address lint peers colab bench gpu
+.PHONY: book test part notebooks address lint tools peers colab versions cuda bench gpu
 
 # Outputs and verdicts change without a page's source changing, so every page is rebuilt.
 book: notebooks
 	$(BIN)/jupyter-book build . --all --warningiserror --keep-going --quiet
 	@echo "Open $(CURDIR)/_build/html/index.html"
 
-# A file stays with one worker, since a notebook's cells share a kernel.
+# conftest.py forms the groups. Idle BLAS threads would spin on the other worker's core.
 WORKERS ?= 2
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup \
+	--no-loadscope-reorder
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile
+	$(PYTEST) $(ARGS)
+
+# make part PART=bayes
+part: $(INSTALLED)
+	@test -n "$(PART)" -a -d "src/iclab/$(PART)" -a -d "tests/$(PART)" || \
+		{ echo "Name a folder of src/iclab that has tests, as in: make part PART=bayes"; exit 1; }
+	$(BIN)/ruff check src/iclab/$(PART) tests/$(PART)
+	$(BIN)/ruff format --check src/iclab/$(PART) tests/$(PART)
+	$(BIN)/mypy src/iclab/$(PART)
+	$(PYTEST) src/iclab/$(PART) tests/$(PART) $(ARGS)
 
 # After a change to the library: make notebooks ARGS="--force [CHAPTER ...]"
 notebooks: $(INSTALLED)
@@ -36,17 +51,27 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 peers: $(PEERS)
-	$(BIN)/pytest tests/peers/test_*.py
+	$(BIN)/pytest tests/peers/test_*.py $(ARGS)
 
-colab: $(INSTALLED) $(COLAB)/.installed
-	PATH="$(TOOLS)/bin:$$PATH" actionlint .github/workflows/*.yml
-	COLAB_ENV=$(COLAB) $(BIN)/pytest -p no:cacheprovider tests/colab/test_colab.py $(ARGS)
+tools: $(foreach name,python3.11 python3.13 python3.14 actionlint,$(VENV)/$(name)/.installed)
+
+# COLAB_VERSIONS names another list of Colab's packages, such as its newest `pip freeze`.
+colab: $(INSTALLED) $(VENV)/python3.13/.installed $(VENV)/actionlint/.installed
+	PATH="$(abspath $(VENV))/actionlint/bin:$$PATH" actionlint .github/workflows/*.yml
+	OTHER_PYTHONS=$(VENV) $(BIN)/pytest tests/colab/test_colab.py -m "$(COLAB_TESTS)" $(ARGS)
+
+versions: $(INSTALLED) $(VENV)/python3.11/.installed $(VENV)/python3.14/.installed
+	OTHER_PYTHONS=$(VENV) $(BIN)/pytest tests/versions/test_*.py $(ARGS)
+
+cuda: $(VENV)/cuda/.installed
+	PYTHONPATH=$(VENV)/cuda $(BIN)/pytest --confcutdir tests/cuda tests/cuda/test_*.py $(ARGS)
 
 BENCHMARKS ?= simulate train_classifier train_regressor score tune
 bench: $(PEERS)
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py; done
 
 gpu: $(PEERS)
+	$(PIP_INSTALL) --constraint requirements.txt --requirement benchmarks/gpu-requirements.txt
 	$(BIN)/python benchmarks/gpu.py parity
 	$(MAKE) bench BENCHMARKS="simulate train_classifier train_regressor score"
 	$(BIN)/python benchmarks/gpu.py paper-model
@@ -54,17 +79,26 @@ gpu: $(PEERS)
 $(INSTALLED): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11+ is needed: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --requirement requirements.txt --editable ".[book,test]"
+	$(PIP_INSTALL) --requirement requirements.txt --editable ".[book,test]"
 	touch $@
 
 $(PEERS): $(INSTALLED) tests/peers/requirements.txt
-	$(BIN)/pip install --quiet --constraint requirements.txt --requirement tests/peers/requirements.txt
+	$(PIP_INSTALL) --no-compile --constraint requirements.txt --requirement tests/peers/requirements.txt
 	touch $@
 
-$(COLAB)/.installed: tests/colab/requirements.txt
-	rm -rf $(TOOLS) $(COLAB)
-	$(CONDA) create --quiet --yes --prefix $(TOOLS) --override-channels --channel conda-forge \
-		python=3.13 actionlint shellcheck
-	$(TOOLS)/bin/python -m venv $(COLAB)
-	$(COLAB)/bin/pip install --quiet --requirement tests/colab/requirements.txt
+# Apart from the rest, since JAX looks for a GPU wherever it finds this plugin.
+$(VENV)/cuda/.installed: $(INSTALLED) tests/cuda/requirements.txt
+	rm -rf $(@D)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --target $(@D) \
+		--requirement tests/cuda/requirements.txt
+	touch $@
+
+$(VENV)/python%/.installed:
+	rm -rf $(@D)
+	$(CONDA_CREATE) python=$*
+	touch $@
+
+$(VENV)/actionlint/.installed:
+	rm -rf $(@D)
+	$(CONDA_CREATE) actionlint shellcheck
 	touch $@

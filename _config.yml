@@ -8,8 +8,7 @@ repository:
   url: ""
   branch: "main"
 
-exclude_patterns:
-  [".*", "**/.*", _build, benchmarks, build, dist, notebooks, results, src, tests, README.md]
+exclude_patterns: [".*", "**/.*"]
 
 execute:
   # book/tooling/site.py fills the cache from notebooks/, so nothing is executed.
@@ -44,6 +43,8 @@ sphinx:
       - sphinx_togglebutton
       - sphinxcontrib.bibtex
       - tooling.site
+    # Whatever else lies in the checkout, such as a note or a second environment, is no page.
+    include_patterns: ["book/**"]
     bibtex_reference_style: author_year
     bibtex_default_style: plain
     numfig_format: { section: "Chapter %s" }

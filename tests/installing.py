@@ -1,7 +1,10 @@
 """A repository to install from, and a Python to install into, both outside the checkout."""
 
+import importlib.metadata
+import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -11,6 +14,24 @@ def output(*command, **options):
     run = subprocess.run(command, capture_output=True, text=True, **options)
     assert run.returncode == 0, run.stdout + run.stderr
     return run.stdout
+
+
+def uv(*arguments, **options):
+    return output(sys.executable, "-m", "uv", *arguments, **options)
+
+
+def environment(version, folder, *requirements):
+    """A new environment, on one of the other Pythons that `make` has installed."""
+    base = Path(os.environ["OTHER_PYTHONS"], f"python{version}", "bin", "python").absolute()
+    uv("venv", "--python", base, folder / "venv")
+    python = folder / "venv" / "bin" / "python"
+    uv("pip", "install", "--python", python, *requirements)
+    return python
+
+
+def packages(python):
+    found = importlib.metadata.distributions(path=[str(site_packages(python))])
+    return {package.name.lower().replace("-", "_"): package.version for package in found}
 
 
 def commit_all(folder):

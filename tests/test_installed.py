@@ -9,7 +9,7 @@ import installing
 import tiny_models
 
 
-@pytest.mark.download
+@pytest.mark.download("packages")
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_commands_run(source, tmp_path):
     python = installing.environment_over(sys.executable, tmp_path / "python")

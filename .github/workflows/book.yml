@@ -17,14 +17,24 @@ jobs:
   test:
     runs-on: ubuntu-latest
     timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      # A runner has 14 GB of disk, and the peers' PyTorch, a CUDA build, needs half of that.
+      matrix:
+        targets: [lint test book, peers, colab versions cuda]
+    env:
+      PIP_NO_CACHE_DIR: "1"
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
-      - run: .ci/run
+      - uses: mamba-org/setup-micromamba@v3
+        with:
+          init-shell: none
+      - run: .ci/run ${{ matrix.targets }}
 
   publish:
     needs: test
@@ -38,8 +48,8 @@ jobs:
       name: github-pages
       url: ${{ steps.pages.outputs.page_url }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       # Colab opens notebooks only from GitHub, and their install cells need the address.
@@ -52,8 +62,8 @@ jobs:
             commit --all --allow-empty --message "Set the repository's address"
           git push --force origin HEAD:refs/heads/colab
       - run: make book
-      - uses: actions/upload-pages-artifact@v3
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: _build/html
       - id: pages
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5

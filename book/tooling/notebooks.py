@@ -23,10 +23,14 @@ _KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
 _INSTALL = """\
 # Install the book's library, if this Python doesn't have it yet.
 import importlib.util
+import os
 import subprocess
 import sys
 
 REPOSITORY = {repository!r}
+
+# Otherwise JAX takes most of a GPU's memory at once, and leaves none for `!iclab`.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 if importlib.util.find_spec("iclab") is None:
     if not REPOSITORY:

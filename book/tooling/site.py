@@ -1,5 +1,6 @@
 """A Sphinx extension: show the notebooks' outputs, link to the notebooks, and print the ledger."""
 
+import gc
 import shutil
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from jupyter_cache import get_cache
 from jupyter_cache.base import CacheBundleIn
 from sphinx.application import Sphinx
 from sphinx.errors import ExtensionError
+from sphinx.util.docutils import SphinxDirective
 
 from tooling import notebooks
 from tooling.layout import Book
@@ -57,6 +59,22 @@ def _add_buttons(app: Sphinx, page: str, _: str, context: dict[str, Any], __: An
             context["header_buttons"].insert(0, {**button, "label": f"{label}-button"})
 
 
+class _GetTheBook(SphinxDirective):
+    """How to get a copy of the repository, at the address in _config.yml."""
+
+    def run(self) -> list[nodes.Node]:
+        url = Book(Path(self.env.srcdir)).repository
+        if not url:
+            return self.parse_text_to_nodes(
+                "This copy of the site was built with no public address. The folder that it was "
+                "built in holds the book and the library."
+            )
+        command = f"git clone {url} iclab\ncd iclab"
+        return self.parse_text_to_nodes(
+            f"The book and the library are in one repository, <{url}>.\n\n```bash\n{command}\n```"
+        )
+
+
 def _skip_tuple_fields(app: Sphinx, kind: str, name: str, member: Any, *_: Any) -> bool | None:
     """A named tuple's fields are in its signature, and their own docstrings say nothing."""
     return True if (member.__doc__ or "").startswith("Alias for field number") else None
@@ -64,9 +82,12 @@ def _skip_tuple_fields(app: Sphinx, kind: str, name: str, member: Any, *_: Any) 
 
 def setup(app: Sphinx) -> dict[str, Any]:
     """Register the extension."""
+    # A page is a large tree of small objects, and collecting garbage took a quarter of the build.
+    gc.set_threshold(100_000)
     app.connect("builder-inited", _use_committed_outputs, priority=900)
     app.connect("doctree-read", _add_alt_texts)
     app.connect("html-page-context", _add_buttons, priority=900)
     app.connect("autodoc-skip-member", _skip_tuple_fields)
     app.add_directive("claims-ledger", LedgerDirective)
+    app.add_directive("get-the-book", _GetTheBook)
     return {"parallel_read_safe": True}

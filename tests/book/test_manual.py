@@ -7,6 +7,7 @@ from iclab import cli
 from tooling.layout import Book
 
 MANUAL = Book().root / "book" / "manual"
+NEEDS_GPT2 = pytest.mark.download("gpt2")
 EXAMPLES = re.findall(r"```python\n(.*?)```", (MANUAL / "api.md").read_text(), re.DOTALL)
 
 
@@ -14,7 +15,7 @@ EXAMPLES = re.findall(r"```python\n(.*?)```", (MANUAL / "api.md").read_text(), r
 @pytest.mark.parametrize(
     "code",
     [
-        pytest.param(code, id=str(index), marks=[pytest.mark.download] * ("llm.load" in code))
+        pytest.param(code, id=str(index), marks=[NEEDS_GPT2] if "llm.load" in code else [])
         for index, code in enumerate(EXAMPLES)
     ],
 )

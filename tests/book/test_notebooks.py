@@ -10,9 +10,11 @@ from nbclient.exceptions import CellExecutionError
 
 import iclab
 import installing
+import tiny_models
 from iclab import catalog
+from iclab.llm.hub import PINNED
 from tooling import notebooks
-from tooling.layout import Book, BookError
+from tooling.layout import Address, Book, BookError
 from tooling.plain_markdown import Converter
 
 pytestmark = pytest.mark.usefixtures("optimised")
@@ -21,9 +23,8 @@ BOOK = Book()
 EVERY_CHAPTER = pytest.mark.parametrize("chapter", BOOK.chapters)
 
 
-def run_nbval(book, chapter, **environment):
+def run_nbval(book, chapter, env=None):
     command = [sys.executable, "-m", "pytest", "-x", "--color=no", book.notebook_path(chapter)]
-    env = os.environ | environment
     return subprocess.run(command, cwd=book.root, env=env, capture_output=True, text=True)
 
 
@@ -88,9 +89,9 @@ def test_a_changed_constant_in_a_chapters_formula_fails_nbval(copy_book):
 def test_a_changed_constant_in_the_librarys_formula_fails_nbval(copy_book, tmp_path):
     theory = shutil.copytree(iclab.__path__[0], tmp_path / "iclab") / "temperature" / "theory.py"
     source = theory.read_text()
-    assert source.count("2 * jnp.trace(a @ f2 @ m)") == 1
-    theory.write_text(source.replace("2 * jnp.trace(a @ f2 @ m)", "2.01 * jnp.trace(a @ f2 @ m)"))
-    run = run_nbval(copy_book(), "approximate-softmax", PYTHONPATH=str(tmp_path))
+    assert source.count("2 * xp.trace(a @ f2 @ m)") == 1
+    theory.write_text(source.replace("2 * xp.trace(a @ f2 @ m)", "2.01 * xp.trace(a @ f2 @ m)"))
+    run = run_nbval(copy_book(), "approximate-softmax", os.environ | {"PYTHONPATH": str(tmp_path)})
     assert run.returncode == 1
     assert "Cell outputs differ" in run.stdout
     assert "formula" in run.stdout
@@ -98,9 +99,54 @@ def test_a_changed_constant_in_the_librarys_formula_fails_nbval(copy_book, tmp_p
 
 @pytest.mark.parametrize(("ci", "code"), [("", 0), ("true", 1)])
 def test_a_missing_download_is_skipped_with_its_reason_except_in_ci(copy_book, tmp_path, ci, code):
-    run = run_nbval(copy_book(), "real-model", ICLAB_DATA=str(tmp_path), CI=ci)
+    env = os.environ | {"ICLAB_DATA": str(tmp_path), "CI": ci}
+    run = run_nbval(copy_book(), "penn-treebank", env)
     assert run.returncode == code
-    assert re.search(r"real-model.ipynb::Cell \d+ needs a download: ICLAB_DATA", run.stdout)
+    assert re.search(r"penn-treebank.ipynb::Cell \d+ needs a download: ICLAB_DATA", run.stdout)
+
+
+def test_a_cell_that_loads_a_model_passes_without_a_token_or_a_data_set(copy_book, hub, tmp_path):
+    book, name = copy_book(), "openai-community/gpt2"
+    hub.add(name, tiny_models.write(tmp_path / "model"), PINNED[name])
+    cell = nbformat.v4.new_code_cell(
+        f"from iclab import llm\nprint(llm.load({name!r}).layers)",
+        metadata={"tags": ["needs-gpt2"]},
+        execution_count=1,
+        outputs=[nbformat.v4.new_output("stream", text="2\n")],
+    )
+    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), book.notebook_path("one-cell"))
+    run = run_nbval(book, "one-cell", hub.environment(ICLAB_DATA=str(tmp_path)))
+    assert "1 passed" in run.stdout
+    assert any("model.safetensors" in path for path in hub.requests)
+
+
+@pytest.mark.parametrize(
+    ("text", "branch"),
+    [
+        ("https://github.com/a/b.c", None),
+        ("https://github.com/a/b.c.git/", None),
+        (" http://www.GitHub.com/a/b.c ", None),
+        ("github.com/a/b.c", None),
+        ("git@github.com:a/b.c.git", None),
+        ("ssh://git@github.com/a/b.c.git", None),
+        ("https://github.com/a/b.c/tree/main", "main"),
+        ("https://github.com/a/b.c/tree/course/2027", "course/2027"),
+    ],
+)
+def test_every_form_of_a_github_address_gives_the_same_buttons(text, branch):
+    assert Address.parse(text) == ("https://github.com/a/b.c", branch)
+
+
+@pytest.mark.parametrize(
+    "text", ["a/b", "https://github.com/a", "https://github.com/a/b/issues", "https://x.org/a b"]
+)
+def test_what_is_no_repositorys_address_is_refused_and_changes_nothing(copy_book, text):
+    book = copy_book()
+    before = (book.root / "_config.yml").read_text()
+    command, env = [sys.executable, "-m", "tooling.address", text], {"PYTHONPATH": "book"}
+    run = subprocess.run(command, cwd=book.root, env=env, capture_output=True, text=True)
+    assert run.stderr.startswith(f"Error: {text!r} is not a repository's address")
+    assert (book.root / "_config.yml").read_text() == before
 
 
 def test_new_prose_keeps_the_outputs_and_new_code_is_executed(copy_book):

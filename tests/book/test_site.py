@@ -13,6 +13,7 @@ from bs4 import BeautifulSoup
 from playwright.sync_api import expect, sync_playwright
 
 import installing
+import released
 from iclab import catalog
 from tooling import notebooks, plain_markdown
 from tooling.layout import Book
@@ -57,6 +58,10 @@ def site(copy_book):
     book = copy_book()
     for chapter in book.chapters:
         notebooks.update(book, chapter)
+    # What people leave in a checkout must not be taken for a page.
+    for stray in ("NOTES.md", "scratch.ipynb", "env/lib/README.rst"):
+        (book.root / stray).parent.mkdir(parents=True, exist_ok=True)
+        (book.root / stray).write_text("Not a page.")
     return build(book)
 
 
@@ -71,14 +76,14 @@ def browser():
 @pytest.fixture
 def visit(browser, site):
     """Open a page from disk with the network off. Any failed request or script fails the test."""
-    context, problems = browser.new_context(offline=True), []
+    context, problems = browser.new_context(offline=True, reduced_motion="reduce"), []
     page = context.new_page()
     page.on("request", lambda r: r.url.startswith(("file:", "data:")) or problems.append(r.url))
     page.on("requestfailed", lambda request: problems.append(request.url))
     page.on("pageerror", problems.append)
     page.on("console", lambda message: message.type != "error" or problems.append(message.text))
 
-    def open_page(name, width=DESKTOP):
+    def open_page(name, width):
         page.set_viewport_size({"width": width, "height": 800})
         page.goto((site / f"{name}.html").as_uri())
         page.evaluate("async () => { await window.MathJax?.startup?.promise }")
@@ -99,10 +104,9 @@ def check_that_the_slider_moves_by_keyboard(page):
 
 
 @pytest.mark.parametrize("name", PAGES)
-@pytest.mark.parametrize("width", [DESKTOP, PHONE])
-def test_a_page_is_typeset_fits_the_screen_and_responds(visit, name, width):
-    """One visit serves every check, since typesetting a page takes seconds."""
-    page = visit(name, width)
+def test_a_page_is_typeset_fits_the_screen_and_responds(visit, name):
+    """One visit serves every check and both widths, since typesetting a page takes seconds."""
+    page = visit(name, PHONE)
     formulas = page.locator(".math").count()
     assert formulas > 10 or name not in BOOK.chapters
     expect(page.locator(".math > mjx-container")).to_have_count(formulas)
@@ -110,10 +114,12 @@ def test_a_page_is_typeset_fits_the_screen_and_responds(visit, name, width):
     assert not page.evaluate(STRAY_TEX)
 
     page.evaluate("document.querySelectorAll('details').forEach(box => box.open = true)")
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
     # On a phone a formula or a block of code may scroll inside its own box.
-    assert width == PHONE or not page.evaluate(TOO_WIDE)
-    if name in BOOK.chapters and width == DESKTOP:
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE
+    page.set_viewport_size({"width": DESKTOP, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= DESKTOP
+    assert not page.evaluate(TOO_WIDE)
+    if name in BOOK.chapters:
         check_that_the_slider_moves_by_keyboard(page)
 
 
@@ -150,6 +156,12 @@ def test_a_page_with_its_pictures_is_under_5_mb(site, name):
     images = {image["src"] for image in parse(site, name).select("img:not([src^=data])")}
     files = [site / f"{name}.html", *((site / name).parent / image for image in images)]
     assert sum(file.stat().st_size for file in files) < 5e6
+
+
+@pytest.mark.parametrize("release", released.RELEASES, ids=lambda folder: folder.name)
+def test_every_released_address_is_there(site, release):
+    addresses = released.recorded(release, "lists")["addresses"]
+    assert [address for address in addresses if not (site.parent / address).is_file()] == []
 
 
 def test_notebooks_and_site_number_things_alike(site):
@@ -190,6 +202,7 @@ def test_the_workflow_publishes_notebooks_that_its_colab_buttons_open(copy_book,
     installing.output("bash", "-ec", step["run"], cwd=book.root, env=environment)
 
     site, colab = build(book), "https://colab.research.google.com/github/example/book/blob/"
+    assert "git clone https://github.com/example/book" in parse(site, "manual/install").text
     for name in PAGES:
         links = [link["href"] for link in parse(site, name).select("a[href*='colab.research']")]
         assert links == ([f"{colab}colab/notebooks/{name}.ipynb"] if name in BOOK.chapters else [])

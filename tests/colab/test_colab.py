@@ -1,25 +1,49 @@
 """Each notebook as a student runs it: alone, in Colab's versions, from its own install cell."""
 
-import importlib.metadata
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
 from nbclient import NotebookClient
 
 import installing
+from installing import packages
 from tooling import notebooks
 from tooling.layout import Book
 
 BOOK = Book()
-COLAB_PYTHON = Path(os.environ["COLAB_ENV"], "bin", "python").absolute()
+RECORDED = Path(__file__).with_name("requirements.txt")
 WIDGET = "application/vnd.jupyter.widget-view+json"
+# Each part's quickest chapter that computes, for ``-m one_of_each_part``.
+ONE_OF_EACH_PART = [
+    "isserlis",
+    "input-shift",
+    "neural-statistician",
+    "the-transition",
+    "noisy-demonstrations",
+    "two-temperatures",
+    "one-experiment",
+]
 
 
-def packages(python):
-    found = importlib.metadata.distributions(path=[str(installing.site_packages(python))])
-    return {package.name.lower().replace("-", "_"): package.version for package in found}
+def pins(path):
+    found = re.findall(r"(?m)^([\w.-]+)==(\S+)", path.read_text())
+    return {name.lower().replace("-", "_"): version for name, version in found}
+
+
+@pytest.fixture(scope="module")
+def versions():
+    """The packages that a notebook uses, at their recorded versions or at those of another list."""
+    listed = pins(Path(os.environ.get("COLAB_VERSIONS", RECORDED)))
+    return {name: listed[name] for name in pins(RECORDED)}
+
+
+@pytest.fixture(scope="module")
+def colab(versions, tmp_path_factory):
+    wanted = (f"{name}=={version}" for name, version in versions.items())
+    return installing.environment("3.13", tmp_path_factory.mktemp("colab"), "pip", *wanted)
 
 
 @pytest.fixture(scope="module")
@@ -27,18 +51,25 @@ def address(tmp_path_factory):
     return installing.publish(tmp_path_factory.mktemp("repository"))
 
 
-def test_the_environment_is_colabs():
-    lines = Path(__file__).with_name("requirements.txt").read_text().splitlines()
-    pinned = dict(line.split("==") for line in lines if not line.startswith("#"))
-    assert installing.output(COLAB_PYTHON, "--version").startswith("Python 3.13.")
-    assert pinned.items() <= packages(COLAB_PYTHON).items()
-    assert not {"iclab", "equinox", "jaxtyping"} & packages(COLAB_PYTHON).keys()
+def case(chapter):
+    cells = notebooks.code_cells(notebooks.committed(BOOK, chapter))
+    tags = {tag for cell in cells for tag in cell.metadata.tags}
+    needs = [tag.removeprefix("needs-") for tag in tags if tag.startswith("needs-")]
+    sampled = [pytest.mark.one_of_each_part] if chapter in ONE_OF_EACH_PART else []
+    return pytest.param(chapter, marks=[pytest.mark.download(*needs), *sampled])
 
 
-@pytest.mark.download
-@pytest.mark.parametrize("chapter", BOOK.chapters)
-def test_the_notebook_installs_the_library_and_runs(chapter, address, tmp_path, monkeypatch):
-    python = installing.environment_over(COLAB_PYTHON, tmp_path / "runtime")
+@pytest.mark.one_of_each_part
+def test_the_environment_is_colabs_and_no_part_is_left_out(colab, versions):
+    assert installing.output(colab, "--version").startswith("Python 3.13.")
+    assert versions.items() <= packages(colab).items()
+    assert not {"iclab", "equinox", "jaxtyping"} & packages(colab).keys()
+    assert all(set(part) & set(ONE_OF_EACH_PART) for part in BOOK.parts)
+
+
+@pytest.mark.parametrize("chapter", [*map(case, BOOK.chapters)])
+def test_the_notebook_installs_the_library_and_runs(chapter, colab, address, tmp_path, monkeypatch):
+    python = installing.environment_over(colab, tmp_path / "runtime")
     argv = [str(python), "-m", "ipykernel_launcher", "-f", "{connection_file}"]
     kernel, empty = tmp_path / "kernels" / "colab", tmp_path / "content"
     kernel.mkdir(parents=True)
@@ -60,4 +91,4 @@ def test_the_notebook_installs_the_library_and_runs(chapter, address, tmp_path, 
     # pip can't touch the environment beneath, so another version of a package would land here.
     added = packages(python)
     assert "iclab" in added
-    assert not added.keys() & packages(COLAB_PYTHON).keys()
+    assert not added.keys() & packages(colab).keys()

@@ -57,7 +57,7 @@ def test_c1_compares_a_paper_scale_run_with_the_papers_figure(perplexity, expect
     assert verdict("C1", lambda row: {"test": perplexity + row["seed"] / 10}, "paper") == expected
 
 
-@pytest.mark.download
+@pytest.mark.download("ptb")
 def test_the_shipped_model_gives_the_stored_perplexity():
     stored = results.load("ptb-heads").values("test", variant="contextual")[0]
     live = contextual.perplexity(contextual.load(), contextual.penn_treebank().test)

@@ -7,7 +7,7 @@ from iclab.core import datasets
 from iclab.core.errors import InputError
 
 
-@pytest.mark.download
+@pytest.mark.download("ptb", "wikitext-2")
 def test_the_corpora_have_their_published_sizes():
     ptb = contextual.penn_treebank()
     sizes = [*map(len, (ptb.vocabulary, ptb.train, ptb.valid, ptb.test))]

@@ -94,8 +94,8 @@ def test_averaging_starts_at_the_trigger_and_the_best_weights_are_kept(key, scor
 @pytest.mark.parametrize(
     ("recipe", "vocabulary", "millions"),
     [
-        (experiments.PAPER_PTB, 10_000, 22),
-        # A whole batch's logits would be 2.5 GB here.
+        # A whole batch's logits would be 0.5 and 2.5 GB, and its gradient several times that.
+        (dataclasses.replace(experiments.PAPER_PTB, batch=2, length=8), 10_000, 22),
         (dataclasses.replace(experiments.PAPER_WIKITEXT, batch=1, length=8), 33_278, 35),
     ],
 )

@@ -33,13 +33,13 @@ def assert_same_log_likelihoods(source, pairs=PAIRS):
         assert found[0] == pytest.approx(expected, abs=1e-3), pair
 
 
-@pytest.mark.download
+@pytest.mark.download("gpt2", "smollm2")
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"])
 def test_real_models_score_spaces_and_merged_tokens_alike(name):
     assert_same_log_likelihoods(name)
 
 
-@pytest.mark.download
+@pytest.mark.download("gpt2", "smollm2", "sciq")
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"])
 def test_real_models_score_noisy_sciq_prompts_alike(key, name):
     task = subjects.sciq_sample(6)

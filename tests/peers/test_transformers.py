@@ -107,7 +107,7 @@ def test_sharded_half_precision_checkpoints(tmp_path, settings, dtype):
     assert_same_logits(llm.load(tmp_path).logits(IDS), reference_logits(tmp_path, IDS))
 
 
-@pytest.mark.download
+@pytest.mark.download("gpt2", "smollm2", "sciq")
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"])
 def test_real_models_agree_at_every_kind_of_temperature(key, name):
     model, tokenizer = llm.load(name), AutoTokenizer.from_pretrained(name)
@@ -140,7 +140,7 @@ def test_a_folded_folder_loads_in_float32_with_our_logits(
     assert_same_logits(model.logits(IDS, by_head), reference_logits(tmp_path / "tuned", IDS))
 
 
-@pytest.mark.download
+@pytest.mark.download("gpt2", "smollm2")
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"])
 def test_the_books_tuned_models_load_with_their_tokenizers(tmp_path, name):
     model, text = llm.load(name), "Question: What do herbivores eat?\nOutput:"
@@ -151,7 +151,7 @@ def test_the_books_tuned_models_load_with_their_tokenizers(tmp_path, name):
     assert_same_logits(model.logits(ids, by_head), reference_logits(tmp_path, ids))
 
 
-@pytest.mark.download
+@pytest.mark.download("smollm2", "sciq")
 def test_exact_match_is_that_of_greedy_decoding(key):
     name, sciq = "HuggingFaceTB/SmolLM2-135M", llm.sciq()
     model, peer, tokenizer = llm.load(name), reference(name), AutoTokenizer.from_pretrained(name)

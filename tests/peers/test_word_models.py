@@ -43,7 +43,7 @@ def test_the_lstm_and_its_gradients_are_pytorchs():
         np.testing.assert_allclose(value, getattr(peer, name).grad, rtol=1e-3, atol=1e-7)
 
 
-@pytest.mark.download
+@pytest.mark.download("gpt2", "wikitext-2")
 @torch.no_grad()
 def test_gpt2s_loss_under_a_neutral_head_is_transformers():
     model = llm.load(GPT2)
