@@ -58,10 +58,11 @@ tools: $(foreach name,python3.11 python3.13 python3.14 actionlint,$(VENV)/$(name
 # COLAB_VERSIONS names another list of Colab's packages, such as its newest `pip freeze`.
 colab: $(INSTALLED) $(VENV)/python3.13/.installed $(VENV)/actionlint/.installed
 	PATH="$(abspath $(VENV))/actionlint/bin:$$PATH" actionlint .github/workflows/*.yml
-	OTHER_PYTHONS=$(VENV) $(BIN)/pytest tests/colab/test_colab.py -m "$(COLAB_TESTS)" $(ARGS)
+	OTHER_PYTHONS=$(VENV) $(BIN)/pytest -p no:cacheprovider tests/colab/test_colab.py \
+		-m "$(COLAB_TESTS)" $(ARGS)
 
 versions: $(INSTALLED) $(VENV)/python3.11/.installed $(VENV)/python3.14/.installed
-	OTHER_PYTHONS=$(VENV) $(BIN)/pytest tests/versions/test_*.py $(ARGS)
+	OTHER_PYTHONS=$(VENV) $(BIN)/pytest -p no:cacheprovider tests/versions/test_*.py $(ARGS)
 
 cuda: $(VENV)/cuda/.installed
 	PYTHONPATH=$(VENV)/cuda $(BIN)/pytest --confcutdir tests/cuda tests/cuda/test_*.py $(ARGS)

@@ -17,9 +17,10 @@ gc.set_threshold(50_000)
 
 # A test's arrays are small, so most of its time would go on optimising programs that run once.
 USERS_FLAGS = os.environ.get("XLA_FLAGS", "")
-QUICK_FLAGS = (
-    f"--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1 {USERS_FLAGS}"
-)
+# XLA aborts on a flag that it doesn't know, and newer versions have dropped one of these.
+KNOWS_THE_FLAGS = jax.version.__version_info__ < (0, 11)
+FLAGS = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+QUICK_FLAGS = f"{FLAGS} {USERS_FLAGS}" if KNOWS_THE_FLAGS else USERS_FLAGS
 # XLA reads its flags once. They are then taken back, or the notebooks' kernels would inherit them.
 with mock.patch.dict(os.environ, XLA_FLAGS=QUICK_FLAGS):
     jax.random.key(0)
@@ -55,8 +56,8 @@ def optimised():
 
 
 @pytest.fixture(autouse=True)
-def optimised_for_pretrained_models(request):
-    if any({"gpt2", "smollm2"} & set(mark.args) for mark in request.node.iter_markers("download")):
+def optimised_for_real_models_and_data(request):
+    if any(mark.args for mark in request.node.iter_markers("download")):
         request.getfixturevalue("optimised")
 
 

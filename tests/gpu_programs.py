@@ -32,15 +32,25 @@ def heads_of_a_regressor():
     return training.Job(jnp.zeros((2, 4)), loss, synthesis.temperatures._adam(20), KEY, 20)
 
 
-# The papers' lengths and head widths, which decide the kernels. More layers would only repeat them.
+def softmax_attention(layers):
+    job = bayes.Recipe("softmax").job(KEY, bayes.curves())
+    return job._replace(model=bayes.SoftmaxAttention(KEY, 1, 16, 64, layers))
+
+
+def regressor(problem, pool=None, **recipe):
+    return diversity.Recipe(**recipe).job(KEY, problem, 90, pool)
+
+
+# The book's lengths and widths, which decide the kernels. Further layers would repeat them, and
+# each kernel takes time to compile. Between them the jobs have every kind of attention.
 JOBS = {
     "II, uniform attention": lambda: bayes.Recipe().job(KEY, bayes.curves()),
-    "II, softmax attention": lambda: bayes.Recipe("softmax").job(KEY, bayes.curves()),
+    "II, softmax attention": lambda: softmax_attention(layers=1),
     "III": lambda: llr.Recipe().job(KEY, llr.ShiftedMean()),
-    "IV, AdamW": lambda: diversity.Recipe(layers=2).job(KEY, diversity.Problem(), 90),
-    "IV, Muon and a pool": lambda: diversity.Recipe(
-        optimizer="muon", layers=1, width=32, heads=4, hidden=64
-    ).job(KEY, diversity.Problem(dim=3, examples=12), 90, pool=16),
+    "IV, AdamW": lambda: regressor(diversity.Problem(), layers=1),
+    "IV, Muon and a pool": lambda: regressor(
+        diversity.Problem(dim=3, examples=12), 16, optimizer="muon", layers=1, width=32, heads=4
+    ),
     "VI, Adam": word_model,
     "VI, averaged SGD": lambda: word_model(
         optimizer="averaged sgd", softmaxes=3, dropout=PAPER_PTB.dropout, spread=5.0, slowness=1.0
@@ -49,9 +59,13 @@ JOBS = {
 }
 
 
+# A last layer that skips rows is not fused, so Part IV's model needs another before it.
+DEEPER = {"IV, two layers": lambda: regressor(diversity.Problem(), layers=2)}
+
+
 @functools.cache
 def _start(name):
-    job = JOBS[name]()
+    job = (JOBS | DEEPER)[name]()
     return job, training._runs([job], None)[0].state
 
 

@@ -1,10 +1,12 @@
 """A tiny random Llama checkpoint and tokenizers, written without the peers."""
 
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
+import tokenizers
 from safetensors.numpy import save_file
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 VOCABULARY, WIDTH, LAYERS, HEADS, WINDOW = 300, 16, 2, 4, 640
 CONFIG = {
@@ -19,24 +21,19 @@ CONFIG = {
     "bos_token_id": 0,
     "eos_token_id": 1,
 }
-_TEXT = "Input: the cat sat on the mat\nOutput: there is another answer to that question " * 9
+# Byte-level BPE, with <s> and </s>, and merges for a sentence about a cat. It is stored, since
+# tokenizers 1.0 can't train one.
+TOKENIZER = Path(__file__).with_name("tiny_tokenizer.json")
 
 
 def tokenizer(template=None):
-    """Byte-level BPE. `template` adds special tokens, as in "<s> $A"."""
-    made = Tokenizer(models.BPE())
-    made.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    made.decoder = decoders.ByteLevel()
-    trainer = trainers.BpeTrainer(
-        vocab_size=VOCABULARY,
-        special_tokens=["<s>", "</s>"],
-        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-        show_progress=False,
-    )
-    made.train_from_iterator([_TEXT], trainer)
+    """`template` adds special tokens, as in "<s> $A"."""
+    made = tokenizers.Tokenizer.from_file(str(TOKENIZER))
     if template:
         specials = [("<s>", 0), ("</s>", 1)]
-        made.post_processor = processors.TemplateProcessing(template, special_tokens=specials)
+        made.post_processor = tokenizers.processors.TemplateProcessing(
+            template, special_tokens=specials
+        )
     return made
 
 
@@ -63,7 +60,7 @@ def write(folder, weights=None, **settings):
     folder.mkdir(exist_ok=True)
     (folder / "config.json").write_text(json.dumps(CONFIG | settings))
     save_file(weights or tensors(), folder / "model.safetensors")
-    tokenizer().save(str(folder / "tokenizer.json"))
+    shutil.copyfile(TOKENIZER, folder / "tokenizer.json")
     return folder
 
 

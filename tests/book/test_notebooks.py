@@ -97,25 +97,32 @@ def test_a_changed_constant_in_the_librarys_formula_fails_nbval(copy_book, tmp_p
     assert "formula" in run.stdout
 
 
+def write_notebook(book, *cells):
+    """Each cell is its code, what it prints, and a tag."""
+    v4, notebook = nbformat.v4, nbformat.v4.new_notebook()
+    for code, text, tag in cells:
+        outputs = [v4.new_output("stream", text=f"{text}\n")]
+        notebook.cells.append(v4.new_code_cell(code, execution_count=1, outputs=outputs))
+        notebook.cells[-1].metadata.tags = [tag]
+    nbformat.write(notebook, book.notebook_path("short"))
+
+
 @pytest.mark.parametrize(("ci", "code"), [("", 0), ("true", 1)])
 def test_a_missing_download_is_skipped_with_its_reason_except_in_ci(copy_book, tmp_path, ci, code):
-    env = os.environ | {"ICLAB_DATA": str(tmp_path), "CI": ci}
-    run = run_nbval(copy_book(), "penn-treebank", env)
+    book = copy_book()
+    write_notebook(book, ("print(1)", 1, "hide-input"), ("1 / 0", "", "needs-sciq"))
+    run = run_nbval(book, "short", os.environ | {"ICLAB_DATA": str(tmp_path), "CI": ci})
     assert run.returncode == code
-    assert re.search(r"penn-treebank.ipynb::Cell \d+ needs a download: ICLAB_DATA", run.stdout)
+    assert re.search(r"short.ipynb::Cell 1 needs a download: ICLAB_DATA", run.stdout)
+    assert "1 passed" in run.stdout
 
 
 def test_a_cell_that_loads_a_model_passes_without_a_token_or_a_data_set(copy_book, hub, tmp_path):
     book, name = copy_book(), "openai-community/gpt2"
     hub.add(name, tiny_models.write(tmp_path / "model"), PINNED[name])
-    cell = nbformat.v4.new_code_cell(
-        f"from iclab import llm\nprint(llm.load({name!r}).layers)",
-        metadata={"tags": ["needs-gpt2"]},
-        execution_count=1,
-        outputs=[nbformat.v4.new_output("stream", text="2\n")],
-    )
-    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), book.notebook_path("one-cell"))
-    run = run_nbval(book, "one-cell", hub.environment(ICLAB_DATA=str(tmp_path)))
+    code = f"from iclab import llm\nprint(llm.load({name!r}).layers)"
+    write_notebook(book, (code, 2, "needs-gpt2"))
+    run = run_nbval(book, "short", hub.environment(ICLAB_DATA=str(tmp_path)))
     assert "1 passed" in run.stdout
     assert any("model.safetensors" in path for path in hub.requests)
 

@@ -13,6 +13,8 @@ from installing import packages
 from tooling import notebooks
 from tooling.layout import Book
 
+pytestmark = pytest.mark.usefixtures("optimised")
+
 BOOK = Book()
 RECORDED = Path(__file__).with_name("requirements.txt")
 WIDGET = "application/vnd.jupyter.widget-view+json"

@@ -90,7 +90,6 @@ def test_averaging_starts_at_the_trigger_and_the_best_weights_are_kept(key, scor
     assert training.train(job, progress=False).model == pytest.approx(expected)
 
 
-@pytest.mark.usefixtures("optimised")
 @pytest.mark.parametrize(
     ("recipe", "vocabulary", "millions"),
     [

@@ -84,16 +84,6 @@ def test_training_in_bfloat16_rounds_a_little_and_keeps_float32_weights(part):
     assert {array.dtype.name for array in arrays} == {"float32"}
 
 
-def test_a_cpu_trains_in_float32_and_says_so_once():
-    precision._warn_once.cache_clear()
-    job = JOBS["diversity"]()
-    asked = [job._replace(dtype="bfloat16"), job._replace(dtype="bfloat16", steps=20), job]
-    with pytest.warns(UserWarning, match="has no bfloat16 products") as caught:
-        half, _, full = (training.train(each, progress=False) for each in asked)
-    assert sum("bfloat16" in str(warning.message) for warning in caught) == 1
-    np.testing.assert_array_equal(half.losses, full.losses)
-
-
 def test_a_checkpoint_of_another_type_and_an_unknown_type_are_refused(tmp_path):
     job = JOBS["diversity"]()
     training.train(job, tmp_path / "model", progress=False)

@@ -11,7 +11,7 @@ import optax
 import pytest
 import safetensors.numpy
 
-from iclab.core import experiments, training, weights
+from iclab.core import experiments, precision, training, weights
 from iclab.core.errors import CorruptFileError, DivergedError, InputError
 
 ADAM = optax.adam(optax.linear_schedule(0.1, 0.01, 100))
@@ -195,3 +195,16 @@ def test_a_carry_passes_from_step_to_step_and_survives_a_stop(key, tmp_path):
     with pytest.raises(DivergedError):
         training.train(job(5), tmp_path / "model", progress=False)
     assert training.train(job(99), tmp_path / "model", False).losses.tolist() == [*range(9)]
+
+
+def test_a_cpu_trains_in_float32_and_says_so_once(key):
+    def loss(w, key):
+        return ((jax.random.normal(key, (8, 8)) @ w) ** 2).mean()
+
+    precision._warn_once.cache_clear()
+    full = training.Job(jnp.ones((8, 8)), loss, optax.sgd(0.1), key, 5)
+    asked = [full._replace(dtype="bfloat16"), full._replace(dtype="bfloat16", steps=6), full]
+    with pytest.warns(UserWarning, match="has no bfloat16 products") as caught:
+        first, _, expected = (training.train(each, progress=False) for each in asked)
+    assert sum("bfloat16" in str(warning.message) for warning in caught) == 1
+    np.testing.assert_array_equal(first.losses, expected.losses)

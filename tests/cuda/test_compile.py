@@ -67,7 +67,7 @@ def test_the_simulation_and_the_other_fits_compile(card, program):
 @pytest.mark.parametrize(
     ("name", "is_fused"),
     # Part III's 33 tokens all see each other, so they can't be padded to an even number.
-    [("II, softmax attention", True), ("III", False), ("IV, AdamW", True)],
+    [("II, softmax attention", True), ("III", False), ("IV, two layers", True)],
 )
 def test_training_passes_cudnns_checks_of_shape(cards, name, is_fused):
     text = cards["A100"].lower(*programs.training_step(name, "bfloat16")).as_text()
@@ -92,7 +92,7 @@ def test_those_checks_refuse_an_odd_length(cards):
 @pytest.mark.usefixtures("with_cudnn")
 def test_a_card_without_bfloat16_says_so_once(card):
     precision._warn_once.cache_clear()
-    step = programs.training_step("IV, AdamW", "bfloat16")
+    step = programs.training_step("IV, two layers", "bfloat16")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for _ in range(2):

@@ -9,6 +9,9 @@ from packaging.version import Version
 
 import installing
 
+# The other versions of XLA may not know the flags that these tests otherwise set.
+pytestmark = pytest.mark.usefixtures("optimised")
+
 PROJECT = tomllib.loads((installing.ROOT / "pyproject.toml").read_text())["project"]
 TEST_TOOLS = ["beautifulsoup4>=4.12", "ipykernel>=6.17", "pytest>=8"]
 # Between them these use every dependency, and every stored format.
@@ -16,7 +19,7 @@ SHORT_RUN = [
     "tests/released/test_stored_data.py",
     "tests/core/test_datasets.py",
     "tests/core/test_figures.py",
-    "tests/core/test_precision.py::test_a_cpu_trains_in_float32_and_says_so_once",
+    "tests/core/test_training.py::test_a_cpu_trains_in_float32_and_says_so_once",
     "tests/core/test_sliders.py",
     "tests/llm/test_hub.py::test_what_was_fetched_works_offline",
     "tests/test_cli.py::test_claims_lists_all_38",
@@ -35,7 +38,14 @@ def wheel(tmp_path_factory):
 
 
 def short_run(python):
-    options = "-o", "addopts=--import-mode=importlib", "-p", "no:cacheprovider"
+    options = (
+        "-o",
+        "addopts=--import-mode=importlib",
+        "-p",
+        "no:cacheprovider",
+        "--tb=short",
+        "--disable-warnings",
+    )
     report = installing.output(python, "-m", "pytest", *options, *SHORT_RUN, cwd=installing.ROOT)
     assert "skipped" not in report
 
