@@ -7,6 +7,8 @@ from jaxtyping import Array, ArrayLike, Float
 from iclab.core import checks
 
 Scores = Float[Array, "*batch keys"]
+# One program for each shape, where each of its steps would compile alone.
+_softmax = jax.jit(jax.nn.softmax)
 
 
 def _scaled(scores: Scores, tau: ArrayLike) -> Scores:
@@ -15,7 +17,8 @@ def _scaled(scores: Scores, tau: ArrayLike) -> Scores:
 
 def softmax(scores: Scores, tau: ArrayLike = 1.0) -> Scores:
     """Weights proportional to exp(score / τ). A score of −∞ masks its key."""
-    return jax.nn.softmax(_scaled(scores, tau), axis=-1)
+    weights: Scores = _softmax(_scaled(scores, tau))
+    return weights
 
 
 def approximate_softmax(scores: Scores, tau: ArrayLike = 1.0) -> Scores:

@@ -1,5 +1,6 @@
 """The classical estimators that attention is compared with. Each takes one prompt."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -27,6 +28,12 @@ def posterior_mean(law: Regression, prompt: Prompt) -> Float[Array, " dim"]:
             f"{len(prompt.ys)} examples of dimension {law.dim} were expected, "
             f"but xs has shape {prompt.xs.shape}"
         )
+    mean: Array = _posterior_mean(law, prompt)
+    return mean
+
+
+@jax.jit
+def _posterior_mean(law: Regression, prompt: Prompt) -> Array:
     root = gaussian.square_root(law.cov_w)
     design = jnp.vstack([prompt.xs @ root, law.noise_std * jnp.eye(law.dim)])
     residuals = jnp.append(prompt.ys - prompt.xs @ law.mean_w, jnp.zeros(law.dim))

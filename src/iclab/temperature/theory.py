@@ -34,14 +34,20 @@ class ErrorCurve(NamedTuple):
 
     def minimiser(self) -> Float[Array, ""]:
         """2 · quadratic / linear. If no positive τ is best, it raises, or under jit gives NaN."""
-        exists = (self.quadratic > 0) & (self.linear > 0)
+        exists, tau = _minimiser(self)
         if (known := checks.known(exists)) is not None and not known.all():
             raise InputError(
                 "no positive temperature is optimal for these weights and this law: the error "
                 f"a/τ² − b/τ + c needs a > 0 and b > 0, but a = {self.quadratic} and "
                 f"b = {self.linear}. Attention doesn't correlate positively with the label here."
             )
-        return jnp.where(exists, 2 * self.quadratic / self.linear, jnp.nan)
+        return tau
+
+
+@formula
+def _minimiser(xp: ModuleType, curve: ErrorCurve) -> tuple[Array, Array]:
+    exists = (curve.quadratic > 0) & (curve.linear > 0)
+    return exists, 2 * curve.quadratic / xp.where(exists, curve.linear, xp.nan)
 
 
 @formula
