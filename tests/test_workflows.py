@@ -31,11 +31,11 @@ def commands(job):
 def rehearse(command, folder, programs):
     """What a command would run in a fresh checkout, with only these programs added to the PATH."""
     checkout, tools = folder / "checkout", folder / "tools"
-    shutil.copytree(
-        ROOT,
-        checkout,
-        ignore=shutil.ignore_patterns(".git", ".venv*", "_build", "src", "notebooks", ".*_cache"),
-    )
+    lists = [*ROOT.glob("tests/*/requirements.txt"), ROOT / "requirements.txt"]
+    for file in [ROOT / "Makefile", ROOT / "pyproject.toml", ROOT / ".ci" / "run", *lists]:
+        copy = checkout / file.relative_to(ROOT)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, copy)
     tools.mkdir()
     for name in ("bash", "cat", "dirname", "env", "make", "mkdir", "sh"):
         (tools / name).symlink_to(shutil.which(name))

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("optimised")
 BOOK = Book()
 RECORDED = Path(__file__).with_name("requirements.txt")
 WIDGET = "application/vnd.jupyter.widget-view+json"
-# Each part's quickest chapter that computes, for ``-m one_of_each_part``.
+# A short chapter that uses each part's library, for ``-m one_of_each_part``.
 ONE_OF_EACH_PART = [
     "isserlis",
     "input-shift",
