@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -29,9 +30,19 @@ def environment(version, folder, *requirements):
     return python
 
 
+def pins(text):
+    """The exact versions in a list of requirements, by package."""
+    found = re.findall(r"(?m)^([\w.-]+)==(\S+)", text)
+    return {_normalised(name): version for name, version in found}
+
+
+def _normalised(name):
+    return name.lower().replace("-", "_")
+
+
 def packages(python):
     found = importlib.metadata.distributions(path=[str(site_packages(python))])
-    return {package.name.lower().replace("-", "_"): package.version for package in found}
+    return {_normalised(package.name): package.version for package in found}
 
 
 def commit_all(folder):

@@ -2,14 +2,13 @@
 
 import json
 import os
-import re
 from pathlib import Path
 
 import pytest
 from nbclient import NotebookClient
 
 import installing
-from installing import packages
+from installing import packages, pins
 from tooling import notebooks
 from tooling.layout import Book
 
@@ -30,16 +29,11 @@ ONE_OF_EACH_PART = [
 ]
 
 
-def pins(path):
-    found = re.findall(r"(?m)^([\w.-]+)==(\S+)", path.read_text())
-    return {name.lower().replace("-", "_"): version for name, version in found}
-
-
 @pytest.fixture(scope="module")
 def versions():
     """The packages that a notebook uses, at their recorded versions or at those of another list."""
-    listed = pins(Path(os.environ.get("COLAB_VERSIONS", RECORDED)))
-    return {name: listed[name] for name in pins(RECORDED)}
+    listed = pins(Path(os.environ.get("COLAB_VERSIONS", RECORDED)).read_text())
+    return {name: listed[name] for name in pins(RECORDED.read_text())}
 
 
 @pytest.fixture(scope="module")

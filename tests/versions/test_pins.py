@@ -5,14 +5,10 @@ import re
 import pytest
 
 import installing
+from installing import pins
 
 PYTHONS = ["3.11.2", "3.12", "3.13", "3.14"]
 PLATFORMS = ["x86_64-manylinux_2_28", "aarch64-manylinux_2_28", "aarch64-apple-darwin"]
-
-
-def pins(text):
-    found = re.findall(r"(?m)^([\w.-]+)==(\S+)", text)
-    return {name.lower().replace("_", "-"): version for name, version in found}
 
 
 def resolve(python, platform, *files):
@@ -33,8 +29,8 @@ def test_the_pins_have_wheels_and_leave_nothing_unpinned(python, platform):
 def test_the_gpu_check_installs_one_cuda_for_jax_and_pytorch():
     files = "benchmarks/gpu-requirements.txt", "--constraint", "requirements.txt"
     resolved = resolve("3.11.2", PLATFORMS[0], *files)
-    (cudnn,) = (name for name in resolved if re.fullmatch(r"nvidia-cudnn-cu\d+", name))
-    assert {"torch", f"jax-cuda{cudnn[-2:]}-plugin"} <= resolved.keys()
+    (cudnn,) = (name for name in resolved if re.fullmatch(r"nvidia_cudnn_cu\d+", name))
+    assert {"torch", f"jax_cuda{cudnn[-2:]}_plugin"} <= resolved.keys()
 
 
 def test_the_cuda_compiler_is_that_of_the_pinned_jax():
