@@ -264,7 +264,9 @@ def test_an_experiment_runs_on_a_model_in_a_folder(iclab):
         ((*TUNE, "--template", "{output}{input}"), "a template must hold"),
     ],
 )
-def test_failures_are_one_clear_line(iclab, tmp_path, arguments, message):
+def test_failures_are_one_clear_line(iclab, tmp_path, monkeypatch, arguments, message):
+    # None of them may depend on a data set.
+    monkeypatch.setenv("ICLAB_DATA", str(tmp_path))
     code, out, _ = iclab(*arguments)
     assert {path.name for path in tmp_path.iterdir()} == {"model", "examples.csv"}
     assert code.startswith("Error: ")

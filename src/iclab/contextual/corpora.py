@@ -90,6 +90,8 @@ def penn_treebank() -> Corpus:
 @functools.lru_cache(maxsize=1)
 def wikitext(train: str | Path) -> Corpus:
     """WikiText-2 (Merity et al., 2016), given its training file, which has no pinned copy."""
+    # A file that can't be read is refused before anything is downloaded.
+    next(_lines(train), None)
     return Corpus.read(train, *(datasets.fetch(f"wikitext-2/{s}.txt") for s in ("valid", "test")))
 
 
