@@ -34,8 +34,8 @@ class Address(NamedTuple):
         text = text.strip()
         if match := _GITHUB.fullmatch(text):
             return cls(f"https://github.com/{match['owner']}/{match['name']}", match["branch"])
-        is_url = re.fullmatch(r"(https?|file)://[\w.:/~%+-]+", text)
-        if not is_url or re.match(r"\w+://(www\.)?github\.com\b", text, re.IGNORECASE):
+        is_url = re.fullmatch(r"(https?|ssh|git|file)://[\w.:/@~%+-]+", text)
+        if not is_url or re.match(r"\w+://(git@|www\.)?github\.com(/|$)", text, re.IGNORECASE):
             raise BookError(
                 f"{text!r} is not a repository's address, such as https://github.com/OWNER/NAME"
             )

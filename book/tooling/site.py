@@ -82,7 +82,7 @@ def _skip_tuple_fields(app: Sphinx, kind: str, name: str, member: Any, *_: Any) 
 
 def setup(app: Sphinx) -> dict[str, Any]:
     """Register the extension."""
-    # A page is a large tree of small objects, and collecting garbage took a quarter of the build.
+    # A page is a large tree of small objects, so the usual threshold collects garbage too often.
     gc.set_threshold(100_000)
     app.connect("builder-inited", _use_committed_outputs, priority=900)
     app.connect("doctree-read", _add_alt_texts)

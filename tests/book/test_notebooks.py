@@ -145,7 +145,21 @@ def test_every_form_of_a_github_address_gives_the_same_buttons(text, branch):
 
 
 @pytest.mark.parametrize(
-    "text", ["a/b", "https://github.com/a", "https://github.com/a/b/issues", "https://x.org/a b"]
+    "url", ["https://example.org/a/b", "ssh://git@example.org/a/b.git", "https://me@example.org/b"]
+)
+def test_another_hosts_url_is_kept(url):
+    assert Address.parse(url) == (url, None)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a/b",
+        "https://github.com",
+        "https://github.com/a",
+        "https://github.com/a/b/issues",
+        "https://x.org/a b",
+    ],
 )
 def test_what_is_no_repositorys_address_is_refused_and_changes_nothing(copy_book, text):
     book = copy_book()
