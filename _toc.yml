@@ -56,6 +56,7 @@ parts:
     chapters:
       - file: book/manual/install
       - file: book/manual/command-line
+      - file: book/manual/files
       - file: book/manual/scaling
       - file: book/manual/api
       - file: book/manual/architecture

@@ -1,24 +1,13 @@
-"""Files of examples: CSV, TSV and JSON Lines, as people and spreadsheets save them."""
+"""Examples, and reading them from a file."""
 
-import contextlib
-import csv
-import io
-import itertools
-import json
-import re
-from collections.abc import Iterator, Sequence
+import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from iclab.core.errors import InputError
-
-MAX_FILE_BYTES = 50_000_000
-MAX_CELL_CHARACTERS = 100_000
-_SEPARATORS = ",;\t|"
-_ROWS_SEARCHED_FOR_HEADER = 30
-
-# A line number, and the cells of the columns asked for.
-_Record = tuple[int, list[str]]
+from iclab.llm.tables import read_rows
+from iclab.llm.tables.base import Places
+from iclab.llm.tables.headers import normalised
 
 
 class Example(NamedTuple):
@@ -39,116 +28,44 @@ def read_examples(
     input_column: str = "input",
     output_column: str = "output",
     wrong_column: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    quotes: str | None = None,
 ) -> list[Example]:
-    """The examples in a UTF-8 file. Every cell stays text, less the space around it.
+    """The examples in a file or a pipe, in its order, with each cell as text less its outer space.
 
-    Column names match in any letter case. Empty rows, and lines above the header, are skipped.
+    `path` holds CSV, TSV, a Markdown table, JSON, JSON Lines, Excel or Parquet, or gzip of one.
+    `input_column`, `output_column` and `wrong_column` name the columns of the inputs, the answers
+    and, if there is one, the plausible wrong answers, in any letter case. A row that lacks an input
+    or an answer is passed over, with a warning.
+
+    `encoding` names a text's encoding. Without it, the text is UTF-8 if it can be, and otherwise,
+    with a warning, UTF-16 or Windows-1252. `sheet` chooses among a workbook's sheets, or among the
+    arrays in a JSON object. `quotes` is "csv" if double quotes enclose cells, or "text" if they
+    are part of the text, and is needed only if the file can be read both ways. A format that has
+    no use for one of these three ignores it.
     """
-    path = Path(path)
+    for role, column in (("inputs", input_column), ("wrong answers", wrong_column)):
+        if column and normalised(column) == normalised(output_column):
+            raise InputError(f"the column {column!r} can't hold both the {role} and the answers")
     columns = [input_column, output_column, *([wrong_column] if wrong_column else [])]
-    if not path.exists() or path.is_dir():
-        raise InputError(f"there is no file {path}")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
-    try:
-        text = path.read_text("utf-8-sig")
-        is_json = path.suffix.lower() in (".json", ".jsonl") or text.lstrip().startswith("{")
-        read = _json_records if is_json else _table_records
-        examples = [_example(line, cells, columns) for line, cells in read(text, columns)]
-    except UnicodeDecodeError:
-        raise InputError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    examples = []
+    empty = [Places() for _ in columns]
+    for row in read_rows(path, columns, encoding, sheet, quotes):
+        cells = [cell.strip() for cell in row.selected()]
+        if not all(cells):
+            empty[cells.index("")].add(row.place)
+        if cells[0] and cells[1]:
+            examples.append(Example(*filter(None, cells)))
+
+    gaps = [
+        f"the column {column!r} is empty on {places}" if places else ""
+        for column, places in zip(columns, empty, strict=True)
+    ]
     if not examples:
-        raise InputError(f"{path} holds no examples")
+        raise InputError(": ".join(filter(None, [f"{path} holds no examples", *gaps])))
+    outcomes = "are passed over", "are passed over", "have no wrong answer of their own"
+    for gap, outcome in zip(gaps, outcomes, strict=False):
+        if gap:
+            warnings.warn(f"{path}: {gap}. Such rows {outcome}.", stacklevel=2)
     return examples
-
-
-def _example(line: int, cells: list[str], columns: Sequence[str]) -> Example:
-    for column, cell in zip(columns, cells, strict=True):
-        if not cell.strip():
-            raise InputError(f"line {line} has nothing in the column {column!r}")
-        if len(cell) > MAX_CELL_CHARACTERS:
-            raise InputError(
-                f"line {line} has more than {MAX_CELL_CHARACTERS:,} characters in {column!r}"
-            )
-    return Example(*(cell.strip() for cell in cells))
-
-
-def _normalised(name: str) -> str:
-    return re.sub(r"[\s_]+", " ", name).strip().casefold()
-
-
-def _matches(names: Sequence[str], columns: Sequence[str]) -> list[list[int]]:
-    """For each column, the places in `names` that spell it."""
-    names = [_normalised(name) for name in names]
-    return [[i for i, name in enumerate(names) if name == _normalised(c)] for c in columns]
-
-
-def _places(names: Sequence[str], columns: Sequence[str], line: int) -> list[int]:
-    matches = _matches(names, columns)
-    for column, places in zip(columns, matches, strict=True):
-        if len(places) != 1:
-            found = ", ".join(repr(name[:40]) for name in names if name.strip())
-            problem = "more than one column" if places else "no column"
-            raise InputError(f"{problem} named {column!r} on line {line}, which has: {found}")
-    return [places[0] for places in matches]
-
-
-def _json_records(text: str, columns: Sequence[str]) -> Iterator[_Record]:
-    for line, source in enumerate(text.split("\n"), start=1):
-        if not source.strip():
-            continue
-        try:
-            record = json.loads(source, parse_int=str, parse_float=str, parse_constant=str)
-        except ValueError:
-            record = None
-        if not isinstance(record, dict):
-            raise InputError(f"line {line} is not a JSON object; JSON Lines has one on each line")
-        values = list(record.values())
-        yield line, [_json_text(values[i], line) for i in _places(list(record), columns, line)]
-
-
-def _json_text(value: Any, line: int) -> str:
-    if isinstance(value, list | dict):
-        raise InputError(f"line {line} has a list or an object where text is needed")
-    return json.dumps(value) if isinstance(value, bool) else value or ""
-
-
-def _rows(text: str, separator: str) -> Iterator[_Record]:
-    """The rows that aren't empty, each with the line on which it starts."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-    line = 1
-    try:
-        for row in reader:
-            if any(cell.strip() for cell in row):
-                yield line, row
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f"line {line} can't be read ({error}). A quoted cell must end at its closing quote, "
-            "and a quote inside it must be doubled."
-        ) from None
-
-
-def _table_records(text: str, columns: Sequence[str]) -> Iterator[_Record]:
-    # The header is the row, under any separator, that names the most of the columns.
-    candidates = []
-    for separator in _SEPARATORS:
-        with contextlib.suppress(InputError):
-            for line, row in itertools.islice(_rows(text, separator), _ROWS_SEARCHED_FOR_HEADER):
-                named = sum(map(bool, _matches(row, columns)))
-                candidates.append(((named, len(row) > 1, -line, len(row)), separator, line, row))
-    if not candidates:
-        return
-    _, separator, header_line, header = max(candidates)
-    places = _places(header, columns, header_line)
-
-    for line, row in _rows(text, separator):
-        if line <= header_line or row == header:
-            continue
-        if any(cell.strip() for cell in row[len(header) :]):
-            raise InputError(
-                f"line {line} has more cells than the header. Quote any text with {separator!r}."
-            )
-        yield line, [row[place] if place < len(row) else "" for place in places]
