@@ -52,8 +52,7 @@ def _values(text: str) -> Iterator[tuple[int, Any, bool]]:
     # Numbers stay as they are written.
     decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
     line, previous = 1, 0
-    start = _next_value(text, 0)
-    first = start
+    first = start = _next_value(text, 0)
     while start is not None:
         line += text.count("\n", previous, start)
         try:
@@ -67,7 +66,8 @@ def _values(text: str) -> Iterator[tuple[int, Any, bool]]:
             raise InputError(f"the JSON that starts on line {line} is nested too deeply") from None
         following = _next_value(text, end)
         yield line, value, start == first and following is None
-        start, previous = following, start
+        previous = start
+        start = following
 
 
 def _unwrapped(value: dict[str, Any], request: Request) -> Any:
