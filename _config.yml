@@ -51,7 +51,7 @@ sphinx:
     autodoc_member_order: bysource
     autodoc_typehints: none
     default_role: code
-    myst_heading_anchors: 2
+    myst_heading_anchors: 3
     html_static_path: [book/_static]
     html_css_files: [book.css]
     # Left unset, the theme logs an error on every page.

@@ -57,6 +57,7 @@ parts:
       - file: book/manual/install
       - file: book/manual/command-line
       - file: book/manual/files
+      - file: book/manual/scoring
       - file: book/manual/scaling
       - file: book/manual/api
       - file: book/manual/architecture

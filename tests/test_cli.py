@@ -12,7 +12,7 @@ from jaxlib import xla_client
 
 import tiny_models
 from iclab import catalog, cli, llm
-from iclab.core import datasets, precision, results
+from iclab.core import datasets, digests, precision, results, weights
 
 FILES = ("--model", "model", "--demos", "examples.csv", "--questions", "examples.csv")
 DOWNLOADS = {
@@ -73,6 +73,7 @@ def test_every_experiment_runs_quickly_and_matches_the_shipped_result(iclab, nam
     quick, shipped = results.read(f"here/{name}.quick.json"), results.load(name)
     assert quick.rows[0].keys() == shipped.rows[0].keys()
     configs = json.loads(json.dumps(catalog.EXPERIMENTS[name].configs))
+    shipped.config.pop(digests.ENTRY, None)
     assert shipped.config == configs["book"]
     assert configs["paper"].keys() == configs["book"].keys()
 
@@ -155,6 +156,22 @@ def test_each_sweep_option_reaches_the_result(iclab):
     assert len({nll(*options) for options in variations}) == len(variations)
 
 
+def test_the_options_for_files_reach_the_reader(iclab, tmp_path):
+    command = "sweep", *FILES, "--temperatures", "1", "--shots", "1", "--json"
+    text = 'input\toutput\n"茶\ta\n水"\tb\n'
+    (tmp_path / "examples.csv").write_text(text, "utf-8")
+    expected = iclab(*command, "--quotes", "text")[1]
+    assert json.loads(expected)["questions"] == 2
+    (tmp_path / "examples.csv").write_text(text, "shift_jis")
+    assert "--quotes" in iclab(*command, "--encoding", "shift_jis")[0]
+    assert iclab(*command, "--encoding", "shift_jis", "--quotes", "text")[1] == expected
+    sheets = {
+        name: [{"input": i, "output": name} for i in range(n)] for name, n in [("a", 3), ("b", 4)]
+    }
+    (tmp_path / "examples.csv").write_text(json.dumps(sheets))
+    assert json.loads(iclab(*command, "--sheet", "b")[1])["questions"] == 4
+
+
 def test_tune_reports_saves_and_then_refuses_to_overwrite(iclab):
     code, out, err = iclab(*TUNE)
     assert code == 0
@@ -177,6 +194,82 @@ def test_a_fit_is_not_lost_when_saving_fails(iclab, monkeypatch):
     assert code.startswith("Error: could not write")
     assert "No space left" in code
     assert np.shape(json.loads(err.partition("The temperatures are")[2])) == (2, 4)
+
+
+def test_a_fit_that_could_not_be_saved_is_saved_by_the_same_command(iclab, monkeypatch, tmp_path):
+    with monkeypatch.context() as patch:
+        patch.setattr(llm.export, "save_file", mock.Mock(side_effect=OSError("disk full")))
+        _, report, _ = iclab(*TUNE)
+    monkeypatch.setattr(llm.decoder, "run_block", None)
+    assert iclab(*TUNE)[:2] == (0, report)
+    assert not list((tmp_path / "tuned").glob("*.partial"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "saved"), [(TUNE, "tuned/model.safetensors"), (("sweep", *FILES), "sweep.png")]
+)
+def test_work_is_saved_though_nobody_reads_the_output(iclab, tmp_path, arguments, saved):
+    with mock.patch.object(sys.stdout, "write", side_effect=OSError("Broken pipe")):
+        iclab(*arguments)
+    assert (tmp_path / saved).is_file()
+
+
+def interrupt_tune(iclab, *arguments):
+    """Stop `iclab tune` as it is about to store its third step."""
+    store = llm.resuming.SavedWork.store
+
+    def stopping(saved, name, state):
+        if state.step == 3:
+            raise KeyboardInterrupt
+        store(saved, name, state)
+
+    with mock.patch.object(llm.resuming.SavedWork, "store", stopping):
+        assert iclab(*arguments)[0] != 0
+
+
+def test_tune_resumes_to_the_same_model_also_after_an_upgrade(iclab, tmp_path):
+    command = *TUNE, "--steps", "5", "--json"
+    whole = json.loads(iclab(*command, "--out", "whole")[1])
+    interrupt_tune(iclab, *command)
+    stored = weights.read(tmp_path / "tuned" / "tuning.partial")
+    stored.notes["versions"]["jax"] = "0.1"
+    weights.save(stored.path, stored.arrays, stored.notes)
+
+    with mock.patch.object(llm.fitting, "_targets", wraps=llm.fitting._targets) as prompts:
+        _, out, err = iclab(*command)
+    resumed = json.loads(out)
+    assert prompts.call_count == 3 * 6  # Three steps, each of six prompts with two answers.
+    assert "jax was '0.1'" in err
+    assert resumed["versions"]["jax"] == f"0.1, then {whole['versions']['jax']}"
+    assert (resumed["temperatures"], resumed["nll"]) == (whole["temperatures"], whole["nll"])
+
+
+def test_tune_goes_on_only_with_the_same_settings_examples_and_weights(iclab, tmp_path):
+    command = *TUNE, "--steps", "3"
+    interrupt_tune(iclab, *command)
+    assert "seed was 0 and is now 1" in iclab(*command, "--seed", "1")[0]
+    assert "dtype was 'float32'" in iclab(*command, "--dtype", "bfloat16")[0]
+    assert "the examples was" in iclab(*command, "--output-column", "wrong")[0]
+    doubled = {name: 2 * value for name, value in tiny_models.tensors().items()}
+    tiny_models.write(tmp_path / "model", doubled)
+    assert "the model was" in iclab(*command)[0]
+    assert iclab(*command, "--overwrite")[0] == 0
+
+
+def test_finished_models_are_not_trained_again_and_stay_with_their_result(iclab, tmp_path):
+    def models(name):
+        return {path.name: path.read_bytes() for path in (tmp_path / "results" / name).iterdir()}
+
+    command = "reproduce", "llr-priors"
+    report, first = iclab(*command)[1], models("llr-priors.quick.models")
+    code, out, err = iclab(*command)
+    assert (code, out, models("llr-priors.quick.models")) == (0, report, first)
+    assert "give --overwrite" in err
+
+    assert iclab(*command, "--dtype", "float32")[0] == 0
+    assert models("llr-priors.quick.1.models") == first != models("llr-priors.quick.models")
+    assert "training" in iclab(*command, "--dtype", "float32", "--overwrite")[2]
+    assert len(list((tmp_path / "results").iterdir())) == 4
 
 
 def test_each_tune_option_reaches_the_result(iclab, tmp_path):
@@ -228,6 +321,19 @@ def test_an_experiment_runs_on_a_model_in_a_folder(iclab):
     }
 
 
+@pytest.mark.download("sciq")
+def test_a_result_is_not_taken_for_that_of_other_weights_in_the_same_folder(iclab, tmp_path):
+    def nll():
+        assert iclab("reproduce", "sciq-panels", "--model", "model")[0] == 0
+        return results.read("results/sciq-panels.quick.json").values("nll").tolist()
+
+    first = nll()
+    halved = {name: value / 2 for name, value in tiny_models.tensors().items()}
+    tiny_models.write(tmp_path / "model", halved)
+    assert nll() != first
+    assert results.read("results/sciq-panels.quick.1.json").values("nll").tolist() == first
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -241,6 +347,10 @@ def test_an_experiment_runs_on_a_model_in_a_folder(iclab):
         (("sweep", *FILES, "--input-column", "text"), "no column named 'text'"),
         (("sweep", *FILES, "--shots", "16"), "16 shots were asked for"),
         (("sweep", *FILES, "--plot", "examples.csv"), "must name a .png file"),
+        (("sweep", *FILES, "--plot", "examples.csv/a.png"), "not a writable folder"),
+        ((*TUNE, "--out", "examples.csv/tuned"), "not a writable folder"),
+        (("sweep", *FILES, "--temperatures", "1e-38,1", "--json"), "temperatures as low as 1e-38"),
+        (("sweep", *FILES, "--output-column", "input"), "'input'"),
         (("sweep", *FILES, "--sample"), "--sample or --demos, not both"),
         (("sweep", *FILES, "--revision", "main"), "model is a folder"),
         (("reproduce", "sciq-panels", "--revision", "main"), "--model, which is missing"),

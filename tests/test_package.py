@@ -24,7 +24,8 @@ import sys, jax
 before = dict(jax.config.values)
 import iclab.catalog, iclab.cli, iclab.core.sliders
 assert {name: jax.config.values[name] for name in before} == before
-loaded = {"torch", "transformers", "ipywidgets", "pooch", "huggingface_hub"} & set(sys.modules)
+optional = "torch transformers ipywidgets pooch huggingface_hub pyarrow openpyxl markdown_it"
+loaded = set(optional.split()) & set(sys.modules)
 assert not loaded, loaded
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -75,6 +75,68 @@ def test_a_killed_run_resumes_to_the_same_result(tmp_path):
     assert resumed.rows == experiments.run(toy(), "quick", tmp_path / "whole").rows
 
 
+def sized(size, before_case=lambda case: None, **changes):
+    configs = {"quick": toy().configs["quick"] | {"size": size}}
+    return dataclasses.replace(toy(before_case), configs=configs, **changes)
+
+
+def sizes_in(folder):
+    return {path.name: results.read(path).config["size"] for path in folder.iterdir()}
+
+
+def test_a_finished_result_is_reused_or_kept_and_is_replaced_only_on_request(tmp_path):
+    first, measured = experiments.run(sized(3), "quick", tmp_path, "reuse"), []
+    with pytest.warns(UserWarning, match=r"kept as .*toy\.quick\.1\.json"):
+        experiments.run(sized(4), "quick", tmp_path, "reuse")
+    assert sizes_in(tmp_path) == {"toy.quick.json": 4, "toy.quick.1.json": 3}
+
+    with pytest.warns(UserWarning, match="kept as"):
+        assert experiments.run(sized(3, measured.append), "quick", tmp_path, "reuse") == first
+    assert (measured, sizes_in(tmp_path)) == ([], {"toy.quick.json": 3, "toy.quick.2.json": 4})
+
+    experiments.run(sized(5), "quick", tmp_path, "replace")
+    assert sizes_in(tmp_path) == {"toy.quick.json": 5, "toy.quick.2.json": 4}
+
+    # A program may have changed what it measures, so by default it measures again.
+    with pytest.warns(UserWarning, match="kept as"):
+        experiments.run(sized(5, measured.append), "quick", tmp_path)
+    assert (len(measured), sorted(sizes_in(tmp_path).values())) == (4, [4, 5, 5])
+
+
+def test_a_checkpoint_knows_the_content_of_what_it_read(tmp_path):
+    def stop(case):
+        if case["kind"] == "b":
+            raise KeyboardInterrupt
+
+    def reading(digest, before_case=lambda case: None):
+        return sized(3, before_case, content=lambda _: {"the data": digest})
+
+    with pytest.raises(KeyboardInterrupt):
+        experiments.run(sized(3, stop), "quick", tmp_path)
+    with pytest.warns(UserWarning, match="no record of"), pytest.raises(KeyboardInterrupt):
+        experiments.run(reading("old", stop), "quick", tmp_path)
+    with pytest.raises(InputError, match="the data was 'old' and is now 'new'"):
+        experiments.run(reading("new"), "quick", tmp_path)
+    experiments.run(reading("old"), "quick", tmp_path)
+    assert experiments.find_finished(reading("old"), "quick", tmp_path)
+    assert not experiments.find_finished(reading("new"), "quick", tmp_path)
+
+
+def test_a_measurement_that_is_nan_is_named_with_its_case(tmp_path):
+    def measure(_, case):
+        return {"error": [1.0, float("nan") if case["kind"] == "b" else 2.0]}
+
+    with pytest.raises(InputError, match="'error' is NaN or infinite in the case kind=b, seed=0"):
+        experiments.run(sized(3, measure=measure), "quick", tmp_path)
+    assert len(results.read(tmp_path / "toy.quick.partial").rows) == 2
+
+
+def test_the_draft_of_a_killed_write_is_cleared_by_the_next(tmp_path):
+    (tmp_path / ".toy.quick.partial.77.tmp").write_text("half")
+    experiments.run(toy(), "quick", tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["toy.quick.json"]
+
+
 def test_no_two_cases_or_purposes_share_a_key_or_its_children():
     cases = [{"length": length, "seed": seed} for length in (10, 20) for seed in range(3)]
     keys = [experiments.case_key(case, use) for case in cases for use in ("pretraining", "test")]

@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 
 from iclab import llm
+from iclab.core.errors import InputError
 
 POOL = [llm.Example(f"shown {i}", f"answer {i}", "decoy") for i in range(20)]
 QUESTIONS = [llm.Example(f"asked {i}", f"answer {i}") for i in range(7)]
@@ -16,6 +17,12 @@ def test_questions_are_dealt_among_draws_and_keep_their_order(key, model):
     assert [answer for _, answer in exam.answers] == [question.output for question in QUESTIONS]
     alone = [model.log_likelihood(prompt, [answer], 1.2)[0] for prompt, answer in exam.answers]
     assert exam.grade(model, 1.2).log_likelihood == pytest.approx(alone, abs=1e-3)
+
+
+def test_an_error_counts_its_question_among_all_of_them(key, model):
+    task = llm.Task(POOL, [*QUESTIONS[:4], llm.Example("z" * 700, "long"), *QUESTIONS[4:]])
+    with pytest.raises(InputError, match=r"question 5 alone is longer .*'zzz"):
+        llm.Exam.of(key, model, task, 2, draws=3)
 
 
 def test_noise_changes_only_the_answers_that_are_shown(key, model):

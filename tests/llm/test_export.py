@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -67,9 +68,8 @@ def test_only_a_tuned_folder_is_replaced_and_only_when_asked(model, tmp_path):
 
 @pytest.mark.parametrize("existed", [False, True])
 @pytest.mark.parametrize("failure", [OSError("disk full"), KeyboardInterrupt()])
-@pytest.mark.parametrize("moment", ["writing", "renaming"])
-def test_a_failure_leaves_what_was_there(model, tmp_path, monkeypatch, existed, failure, moment):
-    out, rename = tmp_path / "tuned", Path.rename
+def test_a_failure_leaves_what_was_there(model, tmp_path, monkeypatch, existed, failure):
+    out = tmp_path / "tuned"
     if existed:
         llm.save_folded(model, 2.0, out)
     before = contents(tmp_path)
@@ -77,16 +77,61 @@ def test_a_failure_leaves_what_was_there(model, tmp_path, monkeypatch, existed, 
     def fail(*_):
         raise failure
 
-    if moment == "writing":
-        monkeypatch.setattr(export.shutil, "copyfile", fail)
-    else:
-        monkeypatch.setattr(
-            Path, "rename", lambda a, b: (fail if a.name == "new" else rename)(a, b)
-        )
+    monkeypatch.setattr(export.shutil, "copyfile", fail)
     with pytest.raises(type(failure)):
         llm.save_folded(model, 3.0, out, overwrite=True)
     assert contents(tmp_path) == before
     assert len(list(tmp_path.iterdir())) == existed
+
+
+@pytest.mark.parametrize("existed", [False, True])
+@pytest.mark.parametrize("shard_bytes", [10**9, 20_000])
+def test_a_kill_at_any_moment_leaves_no_mixed_model_and_the_next_save_clears_up(
+    model, tmp_path, monkeypatch, existed, shard_bytes
+):
+    monkeypatch.setattr(export, "_SHARD_BYTES", shard_bytes)
+    out, replace, moments = tmp_path / "tuned", Path.replace, []
+    if existed:
+        llm.save_folded(model, 2.0, out)
+
+    def copy_and_replace(source, target):
+        # A kill runs no handler, so it leaves the folder as it is at that moment.
+        moments.append(shutil.copytree(out, tmp_path / f"killed-{len(moments)}"))
+        return replace(source, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", copy_and_replace)
+        llm.save_folded(model, 3.0, out, overwrite=existed)
+    assert len(moments) >= 4
+    for killed in moments:
+        if (killed / "config.json").exists():
+            found = llm.load(killed).logits(IDS)
+            assert any(np.allclose(found, model.logits(IDS, tau), atol=1e-3) for tau in (2.0, 3.0))
+        else:
+            assert not existed or shard_bytes < 10**9
+        llm.save_folded(model, 3.0, killed, overwrite=existed)
+        assert contents(killed) == contents(out)
+        assert not (killed / "saving.partial").exists()
+
+
+def test_the_folder_itself_is_never_renamed_as_a_mount_point_cannot_be(model, tmp_path):
+    (tmp_path / "volume" / "lost+found").mkdir(parents=True)
+    before = (tmp_path / "volume").stat().st_ino, tmp_path.stat().st_mtime_ns
+    for tau in (2.0, 3.0):
+        llm.save_folded(model, tau, tmp_path / "volume", overwrite=tau == 3)
+    assert ((tmp_path / "volume").stat().st_ino, tmp_path.stat().st_mtime_ns) == before
+    assert (llm.read_temperatures(tmp_path / "volume") == 3).all()
+
+
+def test_only_the_weights_that_were_loaded_are_saved(tmp_path):
+    loaded = llm.load(tiny_models.write(tmp_path / "source"))
+    with pytest.raises(InputError, match="gains on its heads"):
+        llm.save_folded(llm.Fit(BY_HEAD, BY_HEAD).with_gains(loaded), 1.0, tmp_path / "tuned")
+    doubled = {name: 2 * value for name, value in tiny_models.tensors().items()}
+    tiny_models.write(tmp_path / "source", doubled)
+    with pytest.raises(InputError, match="have changed since the model was loaded"):
+        llm.save_folded(loaded, 1.0, tmp_path / "tuned")
+    assert not (tmp_path / "tuned").exists()
 
 
 @pytest.mark.parametrize(

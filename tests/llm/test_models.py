@@ -110,6 +110,43 @@ def test_bad_arguments_are_named(model, call, message):
         call(model)
 
 
+CALLS = [
+    lambda model, tau: model.logits([3, 4, 5], tau),
+    lambda model, tau: model.hidden([3, 4, 5], tau),
+    lambda model, tau: model.log_likelihood("the cat", [" sat"], tau),
+    lambda model, tau: model.grade([("the cat", " sat")], tau),
+    lambda model, tau: model.generate("the cat", 2, tau),
+]
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_nan_is_an_error_that_names_its_cause(model, tmp_path, call):
+    with pytest.raises(InputError, match="temperatures as low as 1e-38"):
+        call(model, 1e-38)
+    weights = tiny_models.tensors()
+    weights["model.layers.1.mlp.up_proj.weight"][3, 5] = np.nan
+    with pytest.raises(InputError, match=r"weights hold NaN .* in blocks\.1\.feed_forward\.up"):
+        call(llm.load(tiny_models.write(tmp_path, weights)), 1.0)
+
+
+def test_logits_can_be_compiled_and_differentiated(model):
+    def first(tau):
+        return model.logits([3, 4, 5], tau)[-1, 0]
+
+    expected = (first(1.01) - first(0.99)) / 0.02
+    assert jax.jit(jax.grad(first))(1.0) == pytest.approx(float(expected), rel=0.02)
+
+
+def test_a_token_past_the_embedding_is_named_when_a_text_has_it(tmp_path):
+    tokenizer = tiny_models.tokenizer()
+    tokenizer.add_tokens([f"<extra {number}>" for number in range(40)])
+    tokenizer.save(str(tiny_models.write(tmp_path) / "tokenizer.json"))
+    loaded = llm.load(tmp_path)
+    assert np.isfinite(loaded.log_likelihood("the", [" cat"]))
+    with pytest.raises(InputError, match=r"'<extra 39>' the id .* embeddings for 300 tokens"):
+        loaded.log_likelihood("the", ["<extra 39>"])
+
+
 @pytest.mark.download("smollm2", "sciq")
 def test_exact_match_is_that_of_greedy_decoding(key):
     model, task = llm.load("HuggingFaceTB/SmolLM2-135M"), llm.sciq()

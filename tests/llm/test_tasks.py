@@ -1,3 +1,6 @@
+from collections import Counter
+from unittest import mock
+
 import jax
 import pytest
 
@@ -53,6 +56,30 @@ def test_long_prompts_lose_whole_demonstrations_with_a_warning(key):
     assert cut == [whole[0], whole[1].partition("\n\n")[2]]
     with pytest.raises(InputError, match="question 1 alone"):
         task.prompts(key, 3, fits=lambda *_: False)
+
+
+def test_shots_that_cannot_fit_cost_no_more_work(key):
+    task = Task([Example(f"q{i:04}", "a") for i in range(2000)], QUESTIONS)
+
+    def characters_tried(shots):
+        tried = []
+        with pytest.warns(UserWarning, match="2 of 2 prompts"):
+            task.prompts(key, shots, fits=lambda text, _: tried.append(text) or len(text) < 1500)
+        return sum(map(len, tried))
+
+    assert characters_tried(2000) == characters_tried(200)
+
+
+def test_noise_takes_a_bounded_number_of_draws_a_row_when_one_label_has_nearly_all(
+    key, monkeypatch
+):
+    rng = mock.Mock(wraps=llm.tasks.generator(key))
+    monkeypatch.setattr(llm.tasks, "generator", lambda _: rng)
+    pool = [Example(f"q{i}", {0: "rare", 1: "scarce"}.get(i, "usual")) for i in range(600)]
+    counts = Counter(each.output for each in Task(pool, []).noisy_pool(key, 1.0))
+    assert rng.integers.call_count <= 65 * len(pool)
+    assert counts["usual"] <= 2
+    assert abs(counts["rare"] - counts["scarce"]) < 4 * len(pool) ** 0.5
 
 
 @pytest.mark.download("sciq")

@@ -1,6 +1,7 @@
 import json
 
 import pytest
+import torch
 from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 
@@ -16,8 +17,7 @@ PAIRS = [
     ("Question: What do herbivores eat?\nOutput: ", " plants"),
     ("Question: What do herbivores eat?\nOutput:  ", "green  plants "),
     ("Question: What do herbivores eat?\n\n", "Plants"),
-    ("the cat sat on th", "e mat"),
-    ("It is photo", "synthesis, in 植物"),
+    ("It is", " photosynthesis, in 植物"),
     ("", "the cat sat"),
     ("<s>the cat", " sat"),
 ]
@@ -35,8 +35,24 @@ def assert_same_log_likelihoods(source, pairs=PAIRS):
 
 @pytest.mark.download("gpt2", "smollm2")
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"])
-def test_real_models_score_spaces_and_merged_tokens_alike(name):
+def test_real_models_score_spaces_alike(name):
     assert_same_log_likelihoods(name)
+
+
+@pytest.mark.download("gpt2")
+def test_we_differ_where_lm_eval_loses_a_character():
+    name, signed = "openai-community/gpt2", [("3-8=", "-5"), ("3-8=", "5")]
+    peer = HFLM(name, device="cpu", dtype="float32", logits_cache=False)
+    requests = [Instance("loglikelihood", {}, pair, index) for index, pair in enumerate(signed)]
+    (negative, _), (positive, _) = peer.loglikelihood(requests)
+    assert negative == positive
+
+    ids = torch.tensor(peer.tok_encode("3-8=-5"))
+    assert peer.tokenizer.convert_ids_to_tokens(ids) == ["3", "-", "8", "=-", "5"]
+    log_probs = peer.model(ids[None]).logits[0].detach().log_softmax(-1)
+    whole = float(log_probs[[2, 3], ids[3:]].sum())
+    found = llm.load(name).log_likelihood("3-8=", ["-5", "5"])
+    assert found == pytest.approx([whole, positive], abs=1e-3)
 
 
 @pytest.mark.download("gpt2", "smollm2", "sciq")

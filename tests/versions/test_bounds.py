@@ -21,6 +21,9 @@ SHORT_RUN = [
     "tests/core/test_figures.py",
     "tests/core/test_training.py::test_a_cpu_trains_in_float32_and_says_so_once",
     "tests/core/test_sliders.py",
+    "tests/llm/test_examples.py",
+    "tests/llm/test_text.py::test_a_special_token_is_text_in_an_example_and_itself_in_a_template"
+    "[None]",
     "tests/llm/test_hub.py::test_what_was_fetched_works_offline",
     "tests/test_cli.py::test_claims_lists_all_38",
     "tests/test_cli.py::test_the_sample_needs_no_download",

@@ -50,9 +50,12 @@ def reproduce(
     ] = None,
     processes: Annotated[int | None, Option(min=1, help="How many processes share it.")] = None,
     rank: Annotated[int | None, Option(min=0, help="Which of them this is, from 0.")] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Run it again, and replace the finished result.")
+    ] = False,
 ) -> None:
     """Run an experiment and store its result. After an interruption, run it again to resume."""
-    from iclab.core import claims, devices, experiments, results
+    from iclab.core import claims, devices, experiments, files, results
 
     if cluster or (coordinator, processes, rank) != (None, None, None):
         devices.join(coordinator, processes, rank)
@@ -80,9 +83,14 @@ def reproduce(
     if estimate:
         print(_forecast(experiment, scale, out))
         return
-    if scale != "quick" and devices.leads():
-        print(_forecast(experiment, scale, out), file=sys.stderr)
-    result = experiments.run(experiment, scale, out)
+    if devices.leads():
+        if not overwrite and experiments.find_finished(experiment, scale, out):
+            print("This run is finished. To run it again, give --overwrite.", file=sys.stderr)
+        else:
+            files.check_writable(out)
+            if scale != "quick":
+                print(_forecast(experiment, scale, out), file=sys.stderr)
+    result = experiments.run(experiment, scale, out, "replace" if overwrite else "reuse")
     if not devices.leads():
         return
     print(f"{result.provenance()}\nStored in {out / results.file_name(name, scale)}")

@@ -4,12 +4,13 @@ import dataclasses
 import itertools
 import json
 import sys
+import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Option
 
-from iclab.core.errors import DownloadError, InputError
+from iclab.core.errors import DownloadError, InputError, OtherSettingsError
 
 if TYPE_CHECKING:
     from iclab.llm import Task
@@ -27,11 +28,27 @@ Noise = Annotated[
 InputColumn = Annotated[str, Option(help="The column of inputs.")]
 OutputColumn = Annotated[str, Option(help="The column of answers.")]
 WrongColumn = Annotated[str | None, Option(help="The column of wrong answers, for --noise.")]
+Encoding = Annotated[str | None, Option(help="The files' encoding, such as shift_jis.")]
+Sheet = Annotated[str | None, Option(help="The sheet to read, if several have the columns.")]
+Quotes = Annotated[
+    str | None, Option(help="csv if quotes enclose cells, or text if they are part of the text.")
+]
 Template = Annotated[str | None, Option(help=r"Such as 'Q: {input}\nA: {output}'.")]
 Seed = Annotated[int, Option(min=0, max=2**31 - 1, help="Picks the examples and their noise.")]
 Dtype = Annotated[str, Option(help="float32, or bfloat16 for the layers' matrices.")]
 Ignored = Annotated[list[str] | None, Option(help="An entry of config.json to pass over.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+class _Reading(NamedTuple):
+    """The arguments of `read_examples` after the path."""
+
+    input_column: str = "input"
+    output_column: str = "output"
+    wrong_column: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    quotes: str | None = None
 
 
 def sweep(
@@ -53,6 +70,9 @@ def sweep(
     as_json: AsJson = False,
     revision: Revision = None,
     sample: Sample = False,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    quotes: Quotes = None,
 ) -> None:
     """Measure a language model's few-shot answers at several attention temperatures."""
     import jax
@@ -63,9 +83,12 @@ def sweep(
     grid = _temperatures(temperatures)
     if plot and (plot.suffix.lower() != ".png" or plot.is_dir()):
         raise InputError(f"--plot must name a .png file, but got {plot}")
+    if plot or not as_json:
+        files.check_writable(plot.parent if plot else Path.cwd())
     if bool(demos) != bool(questions):
         raise InputError("give both --demos and --questions, or neither to use SciQ")
-    task = _task(sample, demos, questions, input_column, output_column, wrong_column, template)
+    reading = _Reading(input_column, output_column, wrong_column, encoding, sheet, quotes)
+    task = _task(sample, demos, questions, reading, template)
     task = dataclasses.replace(task, questions=task.questions[:limit])
     noise = _noise(noise, demos)
 
@@ -73,23 +96,25 @@ def sweep(
     found = llm.sweep(jax.random.key(seed), loaded, task, grid, shots, noise, progress=True)
     asked = len(task.questions)
     title = f"{model}: {asked} questions, {shots} shots, {noise:.0%} noise, seed {seed}"
-    if as_json:
-        settings = {
-            "model": model,
-            "revision": loaded.revision,
-            "questions": asked,
-            "shots": shots,
-            "noise": noise,
-            "seed": seed,
-        }
-        print(json.dumps({**settings, "rows": found.rows()}, indent=2))
-    else:
-        print(f"{title}\n\n{found.table()}\n")
-        print("± is one standard error over questions, for this one draw of demonstrations.")
-    if plot or not as_json:
-        figures.use_style()
-        plot = plot or _unused_plot_name()
-        files.write_atomically(plot, figures.to_png(found.plot(title)))
+    settings = {
+        "model": model,
+        "revision": loaded.revision,
+        "questions": asked,
+        "shots": shots,
+        "noise": noise,
+        "seed": seed,
+    }
+    caveat = "± is one standard error over questions, for this one draw of demonstrations."
+    # The plot is saved first, in case nobody reads the output, which is printed even if that fails.
+    try:
+        if plot or not as_json:
+            figures.use_style()
+            plot = plot or _unused_plot_name()
+            files.write_atomically(plot, figures.to_png(found.plot(title)))
+    finally:
+        table = f"{title}\n\n{found.table()}\n\n{caveat}"
+        print(_json(settings | {"rows": found.rows()}) if as_json else table)
+    if plot:
         print(f"The plot is in {plot}", file=sys.stderr)
 
 
@@ -113,51 +138,77 @@ def tune(
     template: Template = None,
     seed: Seed = 0,
     overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace a folder that this command wrote.")
+        bool, Option("--overwrite", help="Replace what this command wrote in --out.")
     ] = False,
     dtype: Dtype = "float32",
     ignore_setting: Ignored = None,
     as_json: AsJson = False,
     revision: Revision = None,
     sample: Sample = False,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    quotes: Quotes = None,
 ) -> None:
-    """Fit a temperature for each attention head, test them, and save the tuned model."""
+    """Fit a temperature for each attention head, test them, and save the tuned model.
+
+    After an interruption, run it again to resume.
+    """
     import jax
 
     from iclab import llm
-    from iclab.llm import export
+    from iclab.core import weights
+    from iclab.llm import export, tuned_folder
 
     # Whatever can be refused is refused before the minutes of fitting.
-    export.check_folder(out, model, overwrite)
-    task = _task(sample, demos, None, input_column, output_column, wrong_column, template)
+    checkpoint = tuned_folder.check_folder(out, model, overwrite) / tuned_folder.CHECKPOINT
+    reading = _Reading(input_column, output_column, wrong_column, encoding, sheet, quotes)
+    task = _task(sample, demos, None, reading, template)
     recipe = llm.Recipe(steps=steps, trusted=trusted)
     key, noise = jax.random.key(seed), _noise(noise, demos)
     llm.hold_out(key, task, noise, held_out)  # Refuses too few examples before any model loads.
     loaded = llm.load(model, ignore_setting or (), dtype, revision)
     export.companions(export.source_of(loaded))  # Fetches now what saving will need.
 
-    found = llm.tune(key, loaded, task, shots, noise, recipe, held_out, progress=True)
+    arguments = key, loaded, task, shots, noise, recipe, held_out
+    try:
+        found = llm.tune(*arguments, progress=True, checkpoint=checkpoint)
+    except OtherSettingsError:
+        if not overwrite:
+            raise
+        warnings.warn(f"{checkpoint} was made with other settings, and is replaced", stacklevel=1)
+        checkpoint.unlink()
+        found = llm.tune(*arguments, progress=True, checkpoint=checkpoint)
+
     settings = {"shots": shots, "noise": noise, "seed": seed, "template": task.template}
-    report = settings | {"dtype": dtype, "revision": loaded.revision} | found.as_dict()
-    if as_json:
-        print(json.dumps({"model": model, "out": str(out), **report}, indent=2))
-    else:
-        print(f"{model}: {shots} shots, {noise:.0%} added noise, seed {seed}\n\n{found.report()}")
+    versions = weights.read(checkpoint).notes["versions"]
+    made_with = {"dtype": dtype, "revision": loaded.revision, "versions": versions}
+    report = settings | made_with | found.as_dict()
+    # The model is saved first, in case nobody reads the report. That is printed either way.
     try:
         llm.save_folded(loaded, found.temperatures, out, overwrite, report)
+        checkpoint.unlink()
     except (InputError, OSError):
-        print(f"Saving failed. The temperatures are {report['temperatures']}", file=sys.stderr)
+        print(
+            f"Saving failed. The fit is kept in {checkpoint}, so the same command will only save. "
+            f"The temperatures are {report['temperatures']}",
+            file=sys.stderr,
+        )
         raise
+    finally:
+        table = f"{model}: {shots} shots, {noise:.0%} added noise, seed {seed}\n\n{found.report()}"
+        print(_json({"model": model, "out": str(out), **report}) if as_json else table)
     print(f"The tuned model is in {out}", file=sys.stderr)
+
+
+def _json(content: dict[str, Any]) -> str:
+    return json.dumps(content, indent=2, allow_nan=False)
 
 
 def _task(
     sample: bool,
     demos: Path | None,
     questions: Path | None,
-    input_column: str,
-    output_column: str,
-    wrong_column: str | None,
+    reading: _Reading,
     template: str | None,
 ) -> "Task":
     from iclab import llm
@@ -165,12 +216,18 @@ def _task(
     if sample and demos:
         raise InputError("give --sample or --demos, not both")
     if demos:
-        task = llm.Task(
-            llm.read_examples(demos, input_column, output_column, wrong_column),
-            llm.read_examples(questions, input_column, output_column) if questions else [],
+        pool = llm.read_examples(demos, *reading)
+        # A pipe can be read only once.
+        if questions == demos:
+            task = llm.Task(pool, pool)
+        else:
+            without_wrong = reading._replace(wrong_column=None)
+            task = llm.Task(pool, llm.read_examples(questions, *without_wrong) if questions else [])
+    elif reading != _Reading():
+        raise InputError(
+            "the column options, --encoding, --sheet and --quotes describe the file --demos, "
+            "which is missing"
         )
-    elif (input_column, output_column, wrong_column) != ("input", "output", None):
-        raise InputError("the column options describe the file --demos, which is missing")
     else:
         task = llm.sample_task() if sample else _sciq()
     if template is None:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Int
 
-from iclab.core import datasets
+from iclab.core import datasets, digests
 from iclab.core.errors import InputError
 
 END, UNKNOWN = "<eos>", "<unk>"
@@ -64,6 +64,12 @@ class Corpus:
     valid: Tokens
     test: Tokens
 
+    @property
+    def digest(self) -> str:
+        """A short string that changes if any token of the three texts does."""
+        texts = self.train, self.valid, self.test
+        return digests.of_arrays(np.asarray(text, np.int32) for text in texts)
+
     @classmethod
     def read(cls, train: str | Path, valid: str | Path, test: str | Path) -> "Corpus":
         """From UTF-8 files with spaces between the words."""
@@ -87,11 +93,16 @@ def penn_treebank() -> Corpus:
     return Corpus.read(*(datasets.fetch(f"ptb/ptb.{s}.txt") for s in ("train", "valid", "test")))
 
 
-@functools.lru_cache(maxsize=1)
 def wikitext(train: str | Path) -> Corpus:
     """WikiText-2 (Merity et al., 2016), given its training file, which has no pinned copy."""
     # A file that can't be read is refused before anything is downloaded.
     next(_lines(train), None)
+    return _wikitext(train, digests.of_files([Path(train)]))
+
+
+@functools.lru_cache(maxsize=1)
+def _wikitext(train: str | Path, digest: str) -> Corpus:
+    """The `digest` is only part of the cache's key, so that a changed file is read again."""
     return Corpus.read(train, *(datasets.fetch(f"wikitext-2/{s}.txt") for s in ("valid", "test")))
 
 

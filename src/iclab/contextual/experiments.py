@@ -74,6 +74,10 @@ def corpus(config: Config) -> corpora.Corpus:
     return corpora.Corpus(whole.vocabulary, *texts)
 
 
+def _content(config: Config) -> dict[str, str]:
+    return {"the corpus": corpus(config).digest}
+
+
 def recipe(config: Config, variant: str) -> Recipe:
     """The configuration's recipe, with one variant's head."""
     head, tau = config["variants"][variant]
@@ -126,5 +130,6 @@ EXPERIMENTS = (
         },
         _job,
         _measure,
+        _content,
     ),
 )

@@ -74,5 +74,6 @@ EXPERIMENTS = (
             "paper": _config([1e-4, 3e-4, 1e-3, 3e-3, 1e-2], 3, tokens=None),
         },
         _measure,
+        subjects.content,
     ),
 )

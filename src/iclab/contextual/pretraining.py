@@ -15,7 +15,7 @@ from iclab.contextual import heads, windows
 from iclab.contextual.averaging import triggered_averaging
 from iclab.contextual.corpora import Corpus
 from iclab.contextual.lstm import Dropout, Memory, WordModel
-from iclab.core import checks, experiments, training
+from iclab.core import checks, digests, experiments, training
 from iclab.core.errors import InputError
 
 Carry = tuple[Int[Array, ""], list[Memory]]
@@ -128,7 +128,11 @@ def job(
         optimizer = _adam(recipe, len(text.starts))
     else:
         optimizer = _averaged_sgd(recipe, model, text, corpus)
-    settings = {"vocabulary": len(corpus.vocabulary), "recipe": dataclasses.asdict(recipe)}
+    settings = {
+        "vocabulary": len(corpus.vocabulary),
+        "recipe": dataclasses.asdict(recipe),
+        digests.ENTRY: {"the corpus": corpus.digest},
+    }
     carry = jnp.zeros((), jnp.int32), model.blank(recipe.batch)
     return training.Job(model, loss, optimizer, for_dropout, len(text.starts), settings, carry)
 

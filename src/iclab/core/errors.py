@@ -9,6 +9,10 @@ class InputError(IclabError, ValueError):
     """An argument or a file is not what the function needs."""
 
 
+class OtherSettingsError(InputError):
+    """A checkpoint belongs to a run with other settings, data or weights."""
+
+
 class DownloadError(IclabError, OSError):
     """A data set or a model could not be fetched."""
 

@@ -1,7 +1,6 @@
 """Running an experiment case by case, with a checkpoint after each."""
 
 import dataclasses
-import importlib.metadata
 import itertools
 import json
 import math
@@ -10,7 +9,7 @@ import warnings
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import quote
 
 import jax
@@ -18,7 +17,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 from tqdm import tqdm
 
-from iclab.core import checks, devices, results, training
+from iclab.core import devices, digests, finished, results, training, versions
 from iclab.core.errors import InputError
 
 SCALES = ("quick", "book", "paper")
@@ -28,8 +27,10 @@ Case = dict[str, Any]
 Outcome = tuple[dict[str, Any], float]
 # A process trains this many models at a time, which bounds the memory that a large grid takes.
 _GROUP = 8
-# Between the versions of a library that one run has used.
-_THEN = ", then "
+
+
+def _reads_nothing(_: Config) -> Mapping[str, str]:
+    return {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,12 +40,15 @@ class Experiment:
     `configs` has a JSON configuration for each of its `SCALES`. Its entry ``"grid"`` maps names,
     ``"seed"`` among them, to lists of values, and each combination is a case.
     ``measure(config, case)`` returns named numbers or arrays, which depend on nothing else.
+
+    If a configuration names files that could change, ``content(config)`` gives a digest for each.
     """
 
     name: str
     summary: str
     configs: Mapping[str, Config]
     measure: Callable[[Config, Case], Mapping[str, Any]]
+    content: Callable[[Config], Mapping[str, str]] = _reads_nothing
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +64,7 @@ class TrainingExperiment:
     configs: Mapping[str, Config]
     job: Callable[[Config, Case], training.Job]
     measure: Callable[[Config, Case, training.Trained], Mapping[str, Any]]
+    content: Callable[[Config], Mapping[str, str]] = _reads_nothing
 
 
 def case_key(case: Case, purpose: str) -> PRNGKeyArray:
@@ -84,7 +89,7 @@ def configuration(experiment: Experiment | TrainingExperiment, scale: str) -> Co
 def model_path(result_path: Path, case: Case) -> Path:
     """Where the model that was trained for `case` is kept, given where the result is."""
     name = ",".join(f"{field}={quote(str(value), safe=' ')}" for field, value in case.items())
-    return result_path.with_suffix(".models") / f"{name.replace(' ', '-')}.safetensors"
+    return finished.models_folder(result_path) / f"{name.replace(' ', '-')}.safetensors"
 
 
 def shipped_model(experiment: str, **case: Any) -> Path:
@@ -92,14 +97,28 @@ def shipped_model(experiment: str, **case: Any) -> Path:
     return model_path(results.SHIPPED / results.file_name(experiment, "book"), case | {"seed": 0})
 
 
-def run(experiment: Experiment | TrainingExperiment, scale: str, folder: Path) -> results.Result:
+def run(
+    experiment: Experiment | TrainingExperiment,
+    scale: str,
+    folder: Path,
+    earlier: Literal["keep", "reuse", "replace"] = "keep",
+) -> results.Result:
     """Run an experiment and store its result in `folder`, resuming from a checkpoint there.
 
     Cases are dealt among the local devices, and among processes that have called `devices.join`.
     Those must all see the same `folder`. Each saves its own models, and the first the result.
+
+    `earlier` says what becomes of a finished result in `folder`. "keep" moves it to a numbered
+    name once the new one is done. "reuse" does so too, but first looks for one with the same
+    configuration, and returns that without running. "replace" deletes it.
     """
+    if earlier not in ("keep", "reuse", "replace"):
+        raise InputError(f"earlier must be keep, reuse or replace, but got {earlier!r}")
     path = folder / results.file_name(experiment.name, scale)
-    result = _resume(_empty_result(experiment, scale), _unfinished(path))
+    result = _empty_result(experiment, scale)
+    if earlier == "reuse" and (found := _reuse(experiment, result, path)):
+        return found
+    result = _resume(result, _unfinished(path))
 
     def save() -> None:
         if devices.leads():
@@ -120,13 +139,77 @@ def run(experiment: Experiment | TrainingExperiment, scale: str, folder: Path) -
         disable=not devices.leads(),
     )
     for row, seconds in bar:
+        _check_finite(row, result.config["grid"], _unfinished(path))
         seconds = round(result.wall_seconds + seconds, 3)
         result = dataclasses.replace(result, rows=[*result.rows, row], wall_seconds=seconds)
         save()
-    for finished in [*(model_path(path, case) for case in cases), path]:
-        if devices.leads() and _unfinished(finished).exists():
-            _unfinished(finished).replace(finished)
+    if devices.leads():
+        _finish(path, cases, replace=earlier == "replace")
     return result
+
+
+def find_finished(
+    experiment: Experiment | TrainingExperiment, scale: str, folder: Path
+) -> Path | None:
+    """The file in `folder` that `run` would reuse, or None if there is work to do."""
+    path = folder / results.file_name(experiment.name, scale)
+    return _find_finished(experiment, _empty_result(experiment, scale).config, path)
+
+
+def _find_finished(
+    experiment: Experiment | TrainingExperiment, config: Config, path: Path
+) -> Path | None:
+    if _unfinished(path).exists():
+        return None
+    trained = _cases(config["grid"]) if isinstance(experiment, TrainingExperiment) else []
+    for file, result in finished.stored(path):
+        if result.config == config and all(model_path(file, case).exists() for case in trained):
+            return file
+    return None
+
+
+def _reuse(
+    experiment: Experiment | TrainingExperiment, empty: results.Result, path: Path
+) -> results.Result | None:
+    """The finished result with this configuration, moved to `path`. The first process looks."""
+    fields = None
+    if devices.leads() and (file := _find_finished(experiment, empty.config, path)):
+        if file != path:
+            _make_way(path)
+            finished.move(file, path)
+        fields = dataclasses.asdict(results.read(path))
+        if changed := versions.changes(fields["versions"], empty.versions):
+            warnings.warn(f"{path} was made with other versions: {changed}", stacklevel=1)
+    if jax.process_count() > 1:
+        fields = devices.gather([fields])[0]
+    return results.Result(**fields) if fields else None
+
+
+def _finish(path: Path, cases: Sequence[Case], replace: bool) -> None:
+    """Give the checkpoint and its models their final names."""
+    if replace and path.exists():
+        finished.remove(path)
+    _make_way(path)
+    for file in [*(model_path(path, case) for case in cases), path]:
+        if _unfinished(file).exists():
+            _unfinished(file).replace(file)
+
+
+def _make_way(path: Path) -> None:
+    if path.exists():
+        warnings.warn(f"the earlier result is kept as {finished.set_aside(path)}", stacklevel=1)
+
+
+def _check_finite(row: Mapping[str, Any], grid: Mapping[str, Any], checkpoint: Path) -> None:
+    for name, value in row.items():
+        try:
+            json.dumps(value, allow_nan=False)
+        except ValueError:
+            case = ", ".join(f"{field}={row[field]}" for field in grid)
+            raise InputError(
+                f"the measurement {name!r} is NaN or infinite in the case {case}. "
+                f"The cases before it are kept in {checkpoint}."
+            ) from None
 
 
 def _check_agreement(result: results.Result, path: Path) -> None:
@@ -189,8 +272,8 @@ def _measured(
 def _jobs(
     experiment: TrainingExperiment, config: Config, cases: Sequence[Case], path: Path
 ) -> tuple[list[training.Job], list[Path]]:
-    dtype = config.get("dtype", "float32")
-    jobs = [experiment.job(config, case)._replace(dtype=dtype) for case in cases]
+    jobs = [experiment.job(config, case) for case in cases]
+    jobs = [job._replace(dtype=config.get("dtype", job.dtype)) for job in jobs]
     return jobs, [_unfinished(model_path(path, case)) for case in cases]
 
 
@@ -203,16 +286,16 @@ def _cases(grid: Mapping[str, Sequence[Any]]) -> list[Case]:
 
 
 def _empty_result(experiment: Experiment | TrainingExperiment, scale: str) -> results.Result:
-    libraries = ["iclab", "jax", "numpy"]
-    if isinstance(experiment, TrainingExperiment):
-        libraries += ["equinox", "optax", "scipy"]
+    trains = isinstance(experiment, TrainingExperiment)
     config = configuration(experiment, scale)
+    if content := experiment.content(config):
+        config[digests.ENTRY] = dict(content)
     return results.Result(
         experiment=experiment.name,
         scale=scale,
         config=config,
         seeds=config["grid"]["seed"],
-        versions={name: importlib.metadata.version(name) for name in libraries},
+        versions=versions.installed(versions.FOR_TRAINING if trains else versions.FOR_MEASURING),
         device=devices.describe(),
         wall_seconds=0.0,
         rows=[],
@@ -223,24 +306,9 @@ def _resume(empty: results.Result, checkpoint: Path) -> results.Result:
     if not checkpoint.exists():
         return empty
     saved = results.read(checkpoint)
-    if changed := checks.differences(saved.config, empty.config):
-        models = checkpoint.with_suffix(".models")
-        stale = f"it and {models}" if models.exists() else "it"
-        raise InputError(
-            f"{checkpoint} was made with other settings: {changed}. "
-            f"Move {stale} away, or choose another folder, to start afresh."
-        )
-    latest = {name: history.split(_THEN)[-1] for name, history in saved.versions.items()}
-    if changed := checks.differences(latest, empty.versions):
-        warnings.warn(
-            f"{checkpoint} was made with other versions: {changed}. It goes on with these, so its "
-            "numbers may differ from those of a run with either alone.",
-            stacklevel=1,
-        )
-    versions = dict(saved.versions)
-    for name, version in empty.versions.items():
-        if name not in latest:
-            versions[name] = version
-        elif latest[name] != version:
-            versions[name] += _THEN + version
-    return dataclasses.replace(saved, versions=versions)
+    models = finished.models_folder(checkpoint)
+    stale = f"it and the .partial files in {models}" if models.exists() else "it"
+    remedy = f"Move {stale} away, or choose another folder, to start afresh."
+    digests.check_same_run(checkpoint, saved.config, empty.config, remedy)
+    record = versions.continued(checkpoint, saved.versions, empty.versions)
+    return dataclasses.replace(saved, config=empty.config, versions=record)

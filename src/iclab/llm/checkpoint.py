@@ -1,6 +1,7 @@
 """The files of a Hugging Face checkpoint, in a folder or on the hub."""
 
 import contextlib
+import functools
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,10 +12,16 @@ import numpy as np
 from jaxtyping import Array, Float
 from safetensors import SafetensorError, safe_open
 
+from iclab.core import digests
 from iclab.core.errors import CorruptFileError, InputError
 from iclab.llm import hub
 
 WEIGHTS_FILE, INDEX_FILE = "model.safetensors", "model.safetensors.index.json"
+CONFIG_FILE, GENERATION_FILE = "config.json", "generation_config.json"
+ADAPTER_FILE = "adapter_config.json"
+# What torch.compile and DistributedDataParallel add to the names of a model that they wrap.
+_WRAPPERS = ("_orig_mod", "module")
+_OUTPUT_LAYER = "lm_head.weight"
 # Buffers that older checkpoints saved, and that follow from the settings.
 _BUFFERS = (".attn.bias", ".attn.masked_bias", ".rotary_emb.inv_freq")
 
@@ -23,7 +30,7 @@ class Checkpoint:
     """A model's files by name. Those on the hub are downloaded when first asked for."""
 
     def __init__(self, source: str | Path, revision: str | None = None) -> None:
-        self.name, self._folder = str(source), Path(source).expanduser()
+        self.name, self._folder = str(source), Path(source).expanduser().absolute()
         if self._folder.is_dir() and revision is not None:
             raise InputError(f"{source} is a folder, and only a model on the hub has revisions")
         self._hub = None if self._folder.is_dir() else hub.Repository(self.name, revision)
@@ -32,6 +39,23 @@ class Checkpoint:
     def commit(self) -> str | None:
         """The commit that the files are from, or None for a folder."""
         return self._hub.commit if self._hub else None
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A digest of the settings, tokenizer and weights, as they were when first asked for."""
+        return self._current_digest()
+
+    def check_unchanged(self) -> None:
+        """Raise if the files no longer have their `digest`. Those of a commit can't change."""
+        if not self._hub and self._current_digest() != self.digest:
+            raise InputError(
+                f"the files of {self.name} have changed since the model was loaded from them"
+            )
+
+    def _current_digest(self) -> str:
+        return digests.of_files(
+            [self.path(CONFIG_FILE), self.path("tokenizer.json"), *self.weight_files()]
+        )
 
     def find(self, file: str) -> Path | None:
         """The file's local path, or None if the checkpoint has no such file."""
@@ -63,14 +87,19 @@ class Checkpoint:
             raise InputError(
                 f"the model {self.name} has no {WEIGHTS_FILE}; iclab reads no other format"
             )
-        return [
-            self.path(shard) for shard in sorted({*self.json(INDEX_FILE)["weight_map"].values()})
-        ]
+        shards = self.json(INDEX_FILE).get("weight_map")
+        if not isinstance(shards, dict) or not shards:
+            raise damaged(self.path(INDEX_FILE), "it has no weight_map")
+        return [self.path(shard) for shard in sorted(set(map(str, shards.values())))]
 
 
-def damaged(path: Path, cause: Exception) -> CorruptFileError:
+def damaged(path: Path, cause: Exception | str) -> CorruptFileError:
     """The error for a checkpoint file that can't be parsed."""
     return CorruptFileError(f"{path} is damaged ({cause}). Fetch or save it again.")
+
+
+def _unwrapped(name: str) -> str:
+    return ".".join(part for part in name.split(".") if part not in _WRAPPERS)
 
 
 class Tensors:
@@ -86,7 +115,7 @@ class Tensors:
                     stored = file.keys()
             except SafetensorError as error:
                 raise damaged(path, error) from error
-            self._unread |= {name.removeprefix(prefix): (path, name) for name in stored}
+            self._unread |= {_unwrapped(name).removeprefix(prefix): (path, name) for name in stored}
 
     def __contains__(self, name: str) -> bool:
         return name in self._unread
@@ -100,10 +129,10 @@ class Tensors:
         return jnp.asarray(self._read(name, (rows, columns)), self._dtype)
 
     def rest(self) -> Iterator[tuple[str, np.ndarray]]:
-        """The weights that are still unread, in float32 and under their stored names."""
+        """The weights that are still unread, in float32 and under transformers' names."""
         for name, (_, stored_name) in list(self._unread.items()):
             if not name.endswith(_BUFFERS):
-                yield stored_name, self._read(name).astype(np.float32)
+                yield _unwrapped(stored_name), self._read(name).astype(np.float32)
 
     def _read(self, name: str, shape: tuple[int, ...] | None = None) -> np.ndarray:
         if name not in self._unread:
@@ -115,13 +144,15 @@ class Tensors:
             raise InputError(f"{name} has shape {tensor.shape}, but config.json calls for {shape}")
         return tensor
 
-    def unembedding(
-        self, embedding: Float[Array, "vocabulary width"], tied: bool
-    ) -> Float[Array, "vocabulary width"]:
-        """The output layer: the stored one, or else the embedding if the two are tied."""
-        if tied and "lm_head.weight" not in self:
-            return embedding
-        return self.take("lm_head.weight", *embedding.shape)
+    def embeddings(
+        self, name: str, vocabulary: int, width: int, tied: bool
+    ) -> tuple[Float[Array, "vocabulary width"], Float[Array, "vocabulary width"]]:
+        """The embedding `name`, and the output layer. If they are tied, either serves for both."""
+        stored = [each for each in (name, _OUTPUT_LAYER) if each in self]
+        if tied and len(stored) == 1:
+            shared = self.take(stored[0], vocabulary, width)
+            return shared, shared
+        return self.take(name, vocabulary, width), self.take(_OUTPUT_LAYER, vocabulary, width)
 
     def refuse_unread(self) -> None:
         """Raise if a tensor was left over, since the model would then not be the checkpoint's."""

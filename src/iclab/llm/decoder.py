@@ -224,6 +224,14 @@ class Decoder(eqx.Module):
         prepared: Decoder = jax.tree.map(prepare, self, is_leaf=lambda x: isinstance(x, Linear))
         return prepared
 
+    def damage(self) -> str | None:
+        """Which weight is not finite, in words, or None if all are."""
+        for path, weight in jax.tree.leaves_with_path(self):
+            if not jnp.isfinite(weight).all():
+                name = jax.tree_util.keystr(path, simple=True, separator=".")
+                return f"the model's weights hold NaN or infinity, in {name}"
+        return None
+
     def embed(self, chunk: Chunk) -> Hidden:
         """The first layer's input."""
         x = self.embedding[chunk.tokens]

@@ -1,6 +1,7 @@
 """Questions asked under several draws of demonstrations, and paired changes in their grades."""
 
-import dataclasses
+import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,10 +11,39 @@ from scipy import special
 
 from iclab.core import checks
 from iclab.core.estimates import Estimate
-from iclab.llm.models import Grades, LanguageModel, Progress
+from iclab.llm.models import Grades, LanguageModel
+from iclab.llm.prompts import Prompt
+from iclab.llm.reader import Progress
 from iclab.llm.tasks import Task
 
 DRAWS = 12
+
+
+def ask(
+    keys: Sequence[PRNGKeyArray], model: LanguageModel, task: Task, shots: int, noise: float
+) -> list[tuple[str, str]]:
+    """A prompt and an answer for each of the task's questions, as `Task.dealt_prompts` draws them.
+
+    Some answers may share a token with the template's end, as ``=-`` in ``3-8=-5``. A prompt that
+    ended in the token ``=`` would then give away that its answer is not one of those. So that end
+    moves from every prompt to its answer.
+    """
+    prompts = task.dealt_prompts(keys, shots, noise, model.fits)
+    ends = {model.codec.joined_end(task.prompt([], each), each.output) for each in task.questions}
+    ending = task.template.partition("{output}")[0].rpartition("{input}")[2]
+    joined = ending[len(ending) - min(len(ending), max(map(len, ends))) :]
+    if not joined.strip(" "):
+        joined = ""
+    elif joined.strip():
+        warnings.warn(
+            f"some answers share a token with the template's {joined!r}, so the model is asked to "
+            "write that too. A space before {output} avoids this.",
+            stacklevel=1,
+        )
+    return [
+        (Prompt.joined(prompt).first(len(prompt) - len(joined)), joined + question.output)
+        for prompt, question in zip(prompts, task.questions, strict=True)
+    ]
 
 
 class Exam(NamedTuple):
@@ -35,11 +65,7 @@ class Exam(NamedTuple):
         """The task's questions, dealt out among independent draws of demonstrations."""
         count = checks.count("the number of questions", len(task.questions), least=2)
         draws = min(checks.count("draws", draws, least=2), count)
-        prompts = [""] * count
-        for draw, draw_key in enumerate(jax.random.split(key, draws)):
-            dealt = dataclasses.replace(task, questions=task.questions[draw::draws])
-            prompts[draw::draws] = dealt.prompts(draw_key, shots, noise, model.fits)
-        return cls([(p, q.output) for p, q in zip(prompts, task.questions, strict=True)], draws)
+        return cls(ask(list(jax.random.split(key, draws)), model, task, shots, noise), draws)
 
     def grade(
         self, model: LanguageModel, temperature: Any = 1.0, progress: Progress | None = None

@@ -70,6 +70,7 @@ EXPERIMENTS = (
             "paper": _sweep_config([GPT2, LLAMA], 12, 48),
         },
         _measure_sweep,
+        subjects.content,
     ),
     Experiment(
         "sciq-panels",
@@ -82,5 +83,6 @@ EXPERIMENTS = (
             "paper": _panels_config([LLAMA], [1, 2, 4, 6, 8], [0.0, 0.2, 0.4, 0.8], 12, 48),
         },
         _measure_panels,
+        subjects.content,
     ),
 )

@@ -2,9 +2,7 @@
 
 import importlib.metadata
 import json
-import os
 import shutil
-import tempfile
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -16,58 +14,15 @@ from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from iclab.core.errors import InputError
-from iclab.llm.checkpoint import INDEX_FILE, WEIGHTS_FILE, Checkpoint, Tensors, damaged
+from iclab.llm.checkpoint import CONFIG_FILE, INDEX_FILE, WEIGHTS_FILE, Checkpoint, Tensors, damaged
 from iclab.llm.hub import NotCachedError
 from iclab.llm.loading import ARCHITECTURES
 from iclab.llm.models import LanguageModel
+from iclab.llm.tuned_folder import COPIED, RECORD, check_folder, filling
 
-RECORD, FORMAT_VERSION = "temperatures.json", 1
+FORMAT_VERSION = 1
 # One shard is in memory at a time.
 _SHARD_BYTES = 2 * 10**9
-_COPIED = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.json",
-    "merges.txt",
-    "tokenizer.model",
-    "chat_template.jinja",
-    "generation_config.json",
-)
-_SHARDS = f"model-{5 * '[0-9]'}.safetensors"
-# Only a folder that holds nothing else is ever replaced.
-_WRITTEN = (RECORD, "config.json", WEIGHTS_FILE, INDEX_FILE, _SHARDS, *_COPIED)
-
-
-def check_folder(folder: str | Path, source: str, overwrite: bool = False) -> Path:
-    """The absolute path of `folder`, if the model from `source` may be saved there."""
-    path = Path(folder).expanduser().resolve()
-    if path.exists() and path == Path(source).expanduser().resolve():
-        raise InputError(f"{folder} is the model that is being tuned. Choose another folder.")
-    if path.exists() and not path.is_dir():
-        raise InputError(f"{folder} exists, and is not a folder")
-    if path.is_dir() and (entries := list(path.iterdir())):
-        if not (path / RECORD).is_file():
-            raise InputError(
-                f"{folder} exists, and holds no {RECORD}, so iclab didn't write it and won't "
-                "replace it. Choose another folder."
-            )
-        if not overwrite:
-            raise InputError(
-                f"{folder} holds a tuned model. To replace it, give --overwrite, or overwrite=True."
-            )
-        if others := [e.name for e in entries if not any(map(e.match, _WRITTEN))]:
-            raise InputError(
-                f"overwriting {folder} would delete {', '.join(sorted(others)[:5])}, "
-                "which iclab didn't write. Move that away, or choose another folder."
-            )
-    if path == Path.cwd():
-        raise InputError("the folder is replaced as a whole, so it can't be the current one")
-    nearest = next(parent for parent in path.parents if parent.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        raise InputError(f"can't create {folder}, since {nearest} is not a writable folder")
-    return path
 
 
 def save_folded(
@@ -79,10 +34,13 @@ def save_folded(
 ) -> None:
     """Write a Hugging Face folder whose model, at τ = 1, is `model` at these temperatures.
 
-    The weights are read again from where `model` was loaded, and saved in float32. The
-    temperatures and `notes` go in ``temperatures.json``. The folder appears whole or not at all.
-    `overwrite` replaces a folder that this function wrote, and no other.
+    The weights are read again from where `model` was loaded, which must not have changed, and
+    saved in float32. The temperatures and `notes` go in ``temperatures.json``. What the folder
+    held stays until the new model is written whole. `overwrite` replaces a folder that this
+    function wrote, and no other.
     """
+    if any(block.attention.head_gains is not None for block in model.decoder.blocks):
+        raise InputError("this model has gains on its heads, which the saved one would lack")
     path = check_folder(folder, model.name, overwrite)
     by_head = np.array(model.by_head(temperatures))
     record = {
@@ -93,14 +51,18 @@ def save_folded(
         **(notes or {}),
         "temperatures": by_head.tolist(),
     }
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as work:
-        draft = Path(work, "new")
-        draft.mkdir()
-        _write_checkpoint(source_of(model), by_head, draft)
+    try:
+        json.dumps(record, allow_nan=False)
+    except ValueError:
+        raise InputError("the notes hold NaN or infinity, which JSON can't") from None
+    source = source_of(model)
+    source.check_unchanged()
+    with filling(path) as draft:
+        _write_checkpoint(source, by_head, draft)
         _write_json(draft / RECORD, record)
-        # Another program may have taken the name in the meantime.
-        _replace(check_folder(path, model.name, overwrite), draft, old=Path(work, "old"))
+        # Another program may have written to either folder in the meantime.
+        source.check_unchanged()
+        check_folder(path, model.name, overwrite)
 
 
 def read_temperatures(folder: str | Path) -> Float[np.ndarray, "layers heads"]:
@@ -127,7 +89,7 @@ def source_of(model: LanguageModel) -> Checkpoint:
 def companions(source: Checkpoint) -> dict[str, Path]:
     """The tokenizer's and the generator's files. Those on the hub are downloaded."""
     found, unknown = {}, []
-    for name in _COPIED:
+    for name in COPIED:
         try:
             if path := source.find(name):
                 found[name] = path
@@ -143,7 +105,7 @@ def companions(source: Checkpoint) -> dict[str, Path]:
 
 
 def _write_checkpoint(source: Checkpoint, by_head: np.ndarray, draft: Path) -> None:
-    config = source.json("config.json")
+    config = source.json(CONFIG_FILE)
     architecture = ARCHITECTURES[config["model_type"]]
 
     def folded() -> Iterator[tuple[str, np.ndarray]]:
@@ -153,12 +115,12 @@ def _write_checkpoint(source: Checkpoint, by_head: np.ndarray, draft: Path) -> N
 
     _write_weights(folded(), draft)
     # transformers 5 reads the first name, and older versions the second.
-    _write_json(draft / "config.json", config | {"dtype": "float32", "torch_dtype": "float32"})
+    _write_json(draft / CONFIG_FILE, config | {"dtype": "float32", "torch_dtype": "float32"})
     for name, path in companions(source).items():
         shutil.copyfile(path, draft / name)
     # safetensors makes files that only their owner can read, whatever the umask.
     for weights in draft.glob("*.safetensors"):
-        shutil.copymode(draft / "config.json", weights)
+        shutil.copymode(draft / CONFIG_FILE, weights)
 
 
 def _write_weights(tensors: Iterable[tuple[str, np.ndarray]], draft: Path) -> None:
@@ -190,15 +152,3 @@ def _write_weights(tensors: Iterable[tuple[str, np.ndarray]], draft: Path) -> No
 
 def _write_json(path: Path, content: Mapping[str, Any]) -> None:
     path.write_text(json.dumps(content, indent=2) + "\n")
-
-
-def _replace(path: Path, draft: Path, old: Path) -> None:
-    if not path.exists():
-        draft.rename(path)
-        return
-    try:
-        path.rename(old)
-        draft.rename(path)
-    finally:
-        if not path.exists():
-            old.rename(path)

@@ -19,7 +19,10 @@ from iclab.core.errors import InputError
 from iclab.llm import prefix_tree
 from iclab.llm.decoder import Decoder
 from iclab.llm.examples import Example
-from iclab.llm.models import LanguageModel, read_logits
+from iclab.llm.models import LanguageModel
+from iclab.llm.prompts import most_that_fit
+from iclab.llm.reader import read_logits
+from iclab.llm.resuming import SavedWork
 from iclab.llm.tasks import Task, generator
 
 DIALS = ("head", "layer", "scalar", "gain")
@@ -77,6 +80,16 @@ class Fit(NamedTuple):
         return dataclasses.replace(model, decoder=decoder)
 
 
+class _State(NamedTuple):
+    """A fit after `step` steps, which read `prompts` prompts."""
+
+    logs: Array
+    optimiser: optax.OptState
+    recent: Float[Array, " answers"]
+    step: int
+    prompts: int
+
+
 def trust(log_likelihood: Any, floor: Any) -> Float[Array, "..."]:
     """The slope of ``logaddexp(log_likelihood, floor)``: how hard each answer pulls.
 
@@ -99,7 +112,20 @@ def fit(
     A prompt holds ``shots + 1`` examples. Every answer that follows a demonstration is a target,
     with its line end, so that one pass through the prompt serves `shots` of them.
     """
-    recipe, shots = recipe or Recipe(), checks.count("shots", shots, least=0)
+    return resume_fit(SavedWork(), key, model, task, shots, recipe or Recipe(), progress)
+
+
+def resume_fit(
+    saved: SavedWork,
+    key: PRNGKeyArray,
+    model: LanguageModel,
+    task: Task,
+    shots: int,
+    recipe: Recipe,
+    progress: bool,
+) -> Fit:
+    """`fit`, which goes on from the step in `saved`, and stores each new one there."""
+    shots = checks.count("shots", shots, least=0)
     frozen, shape = model.decoder.for_gradients(), (model.layers, model.heads)
     start = jnp.zeros({"scalar": (1, 1), "layer": (model.layers, 1)}.get(recipe.dials, shape))
 
@@ -112,40 +138,44 @@ def fit(
         decoder = frozen.with_head_gains(gains) if recipe.dials == "gain" else frozen
         return log_likelihoods(decoder, pairs, temperatures)
 
-    prompts, trusted = _prompts(key, model, task, shots), recipe.trusted_in(task.pool)
-    steps = devices.one_ahead(_descend(likelihoods, start, prompts, recipe, trusted))
-    bar = tqdm(steps, "fit", int(recipe.steps), unit="step", disable=not progress)
-    for step, logs in enumerate(bar, 1):
-        if not np.isfinite(np.asarray(logs)).all():
-            raise InputError(
-                f"the gradient is not finite at step {step}. "
-                "The learning rate is too high, or the model's weights hold NaN."
-            )
-    return Fit(*map(np.array, dials(logs)))
+    optimiser = optax.adam(optax.linear_schedule(recipe.learning_rate, 0, int(recipe.steps)))
+    state = _State(start, optimiser.init(start), jnp.full(_ANSWERS_REMEMBERED, jnp.nan), 0, 0)
+    state = saved.find("fit", like=state) or state
+    done, total = int(state.step), int(recipe.steps)
+
+    prompts = _prompts(key, model, task, shots, skip=int(state.prompts))
+    descent = _descend(likelihoods, optimiser, state, prompts, recipe.trusted_in(task.pool))
+    steps = devices.one_ahead(itertools.islice(descent, total - done))
+    for state in tqdm(steps, "fit", total, initial=done, unit="step", disable=not progress):
+        if not np.isfinite(np.asarray(state.logs)).all():
+            cause = model.decoder.damage() or "the learning rate is too high"
+            raise InputError(f"the gradient is not finite at step {state.step}: {cause}")
+        saved.store("fit", state)
+    return Fit(*map(np.array, dials(state.logs)))
 
 
 def _descend(
     likelihoods: Callable[..., Array],
-    logs: Array,
+    optimiser: optax.GradientTransformation,
+    state: _State,
     prompts: Iterator[Pairs],
-    recipe: Recipe,
     trusted: float,
-) -> Iterator[Array]:
-    """The dials' logarithms after each step. Nothing here reads from the device."""
-    optimiser = optax.adam(optax.linear_schedule(recipe.learning_rate, 0, int(recipe.steps)))
-    state, recent = optimiser.init(logs), jnp.full(_ANSWERS_REMEMBERED, jnp.nan)
-    for _ in range(int(recipe.steps)):
+) -> Iterator[_State]:
+    """The state after each further step. Nothing here reads from the device."""
+    logs, moments, recent, done, read = state
+    for step in itertools.count(int(done) + 1):
         gradient, answers = jnp.zeros_like(logs), 0
         while answers < _ANSWERS_A_STEP:
-            pairs = next(prompts)
+            pairs, read = next(prompts), read + 1
             values, pull_back = jax.vjp(functools.partial(likelihoods, pairs=pairs), logs)
             recent = jnp.concatenate([recent, values])[-_ANSWERS_REMEMBERED:]
             floor = jnp.nanquantile(recent, 1 - trusted) if trusted < 1 else -jnp.inf
             gradient -= pull_back(trust(values, floor))[0]
             answers += len(pairs)
             del pull_back  # It holds a prompt's activations.
-        update, state = optimiser.update(gradient / answers, state)
-        yield (logs := logs + update)
+        update, moments = optimiser.update(gradient / answers, moments)
+        logs = logs + update
+        yield _State(logs, moments, recent, step, read)
 
 
 def log_likelihoods(
@@ -164,41 +194,66 @@ def log_likelihoods(
     return jax.ops.segment_sum(by_token, owners, len(pairs))
 
 
-def _prompts(key: PRNGKeyArray, model: LanguageModel, task: Task, shots: int) -> Iterator[Pairs]:
-    """Prompts without end, which go through the pool in a new order each time."""
+def check_pool(model: LanguageModel, task: Task, shots: int) -> None:
+    """Refuse a pool that is too small or has too long an example, before a fit meets it."""
     if (distinct := len({example.words for example in task.pool})) <= shots:
         raise InputError(f"{shots} shots need {shots + 1} different examples, not {distinct}")
-    rng, limit = generator(key), min(model.window, MAX_PROMPT_TOKENS)
-    # Refuse a long example now, not minutes into the fit. A token is at least a byte.
     for example in task.pool:
-        if len((task.prompt([], example) + example.output).encode()) >= limit:
-            _targets(model, task, [example], limit)
-    orders = (rng.permutation(len(task.pool)) for _ in itertools.count())
+        # A token is at least a byte.
+        if len((task.prompt([], example) + example.output).encode()) >= _token_limit(model):
+            _targets(model, task, [example])
+
+
+def _token_limit(model: LanguageModel) -> int:
+    return min(model.window, MAX_PROMPT_TOKENS)
+
+
+def _prompts(
+    key: PRNGKeyArray, model: LanguageModel, task: Task, shots: int, skip: int = 0
+) -> Iterator[Pairs]:
+    """Prompts without end, less the first `skip`."""
+    check_pool(model, task, shots)
+    for shown in itertools.islice(_draws(key, task.pool, shots + 1), skip, None):
+        yield _targets(model, task, shown)
+
+
+def _draws(key: PRNGKeyArray, pool: Sequence[Example], size: int) -> Iterator[list[Example]]:
+    """Lists of `size` different examples, which go through the pool in a new order each time."""
+    rng = generator(key)
+    orders = (rng.permutation(len(pool)) for _ in itertools.count())
     shown: dict[tuple[str, ...], Example] = {}
     for index in itertools.chain.from_iterable(orders):
-        shown.setdefault(task.pool[index].words, task.pool[index])
-        if len(shown) > shots:
-            yield _targets(model, task, list(shown.values()), limit)
+        shown.setdefault(pool[index].words, pool[index])
+        if len(shown) == size:
+            yield list(shown.values())
             shown = {}
 
 
-def _targets(model: LanguageModel, task: Task, shown: Sequence[Example], limit: int) -> Pairs:
-    def pair(index: int) -> tuple[list[int], list[int]]:
-        prompt = task.prompt(shown[:index], shown[index])
-        given, answer = model.codec.encode_pair(prompt, shown[index].output)
-        return given, [*answer, model.codec.line_end]
+def _targets(model: LanguageModel, task: Task, shown: Sequence[Example]) -> Pairs:
+    """The tokens before and of each answer, up to its line break, in a prompt that fits."""
+    last, limit = len(shown) - 1, _token_limit(model)
 
-    pairs = [pair(index) for index in range(len(shown) > 1, len(shown))]
-    if (length := sum(map(len, pairs[-1])) - 1) <= limit:
-        return pairs
-    if len(shown) == 1:
+    def pair(first: int, index: int) -> tuple[list[int], list[int]]:
+        prompt = task.prompt(shown[first:index], shown[index])
+        found = model.codec.demonstrate(prompt, shown[index].output)
+        return found.ids[: found.scored], found.ids[found.scored :]
+
+    def length(shots: int) -> int:
+        return sum(map(len, pair(last - shots, last))) - 1
+
+    kept = most_that_fit(last, lambda shots: length(shots) <= limit)
+    if kept < 0:
         raise InputError(
-            f"the example {shown[0].input[:40]!r}… has {length} tokens, but the model's window "
-            f"and the limit for tuning allow {limit}"
+            f"the example {shown[last].input[:40]!r}… has {length(0)} tokens, but the model's "
+            f"window and the limit for tuning allow {limit}"
         )
-    warnings.warn(
-        f"some prompts for fitting were longer than {limit} tokens, "
-        "so their first demonstrations were dropped",
-        stacklevel=1,
-    )
-    return _targets(model, task, shown[1:], limit)
+    if kept < last:
+        warnings.warn(
+            f"some prompts for fitting were longer than {limit} tokens, "
+            "so their first demonstrations were dropped",
+            stacklevel=1,
+        )
+    first = last - kept
+    # The first answer follows no demonstration, so it is a target only if there is no other.
+    first_target = first + 1 if kept else first
+    return [pair(first, index) for index in range(first_target, last + 1)]

@@ -9,22 +9,23 @@ from jaxtyping import Float
 
 from iclab.llm.checkpoint import Tensors
 from iclab.llm.decoder import ACTIVATIONS, Attention, Block, Decoder, FeedForward, Linear, Norm
-from iclab.llm.settings import Settings
+from iclab.llm.settings import Settings, check_multiple
 
 TENSOR_PREFIX = "transformer."
 
 
 def builder(settings: Settings) -> Callable[[Tensors], Decoder]:
     """Read the settings now, so that a bad one is refused before any weights are downloaded."""
-    vocabulary, window = settings.take("vocab_size", 50257), settings.take("n_positions", 1024)
-    layers, heads = settings.take("n_layer", 12), settings.take("n_head", 12)
-    width = settings.take("n_embd", 768)
-    inner = settings.take("n_inner", 4 * width)
+    vocabulary, window = settings.count("vocab_size", 50257), settings.count("n_positions", 1024)
+    layers, heads = settings.count("n_layer", 12), settings.count("n_head", 12)
+    width = settings.count("n_embd", 768)
+    check_multiple("n_embd", width, "n_head", heads)
+    inner = settings.count("n_inner", 4 * width)
     activation = settings.choice("activation_function", "gelu_new", ACTIVATIONS)
-    epsilon = settings.take("layer_norm_epsilon", 1e-5)
-    scale = (width // heads) ** -0.5 if settings.take("scale_attn_weights", True) else 1.0
-    scale_by_depth = settings.take("scale_attn_by_inverse_layer_idx", False)
-    tied = settings.take("tie_word_embeddings", True)
+    epsilon = settings.number("layer_norm_epsilon", 1e-5)
+    scale = (width // heads) ** -0.5 if settings.flag("scale_attn_weights", True) else 1.0
+    scale_by_depth = settings.flag("scale_attn_by_inverse_layer_idx", False)
+    tied = settings.flag("tie_word_embeddings", True)
 
     def build(tensors: Tensors) -> Decoder:
         def linear(name: str, inputs: int, outputs: int) -> Linear:
@@ -51,13 +52,13 @@ def builder(settings: Settings) -> Callable[[Tensors], Decoder]:
                 jnp.float32(scale / (index + 1) if scale_by_depth else scale),
             )
 
-        embedding = tensors.take("wte.weight", vocabulary, width)
+        embedding, unembedding = tensors.embeddings("wte.weight", vocabulary, width, tied)
         return Decoder(
             embedding=embedding,
             position_embedding=tensors.take("wpe.weight", window, width),
             blocks=tuple(map(block, range(layers))),
             final_norm=norm("ln_f"),
-            unembedding=tensors.unembedding(embedding, tied),
+            unembedding=unembedding,
             heads=heads,
             window=window,
         )

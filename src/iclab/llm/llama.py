@@ -10,26 +10,35 @@ from jaxtyping import Array, Float
 from iclab.core.errors import InputError
 from iclab.llm.checkpoint import Tensors
 from iclab.llm.decoder import ACTIVATIONS, Attention, Block, Decoder, FeedForward, Linear, Norm
-from iclab.llm.settings import Settings
+from iclab.llm.settings import Settings, check_multiple
 
 TENSOR_PREFIX = "model."
 
 
 def builder(settings: Settings) -> Callable[[Tensors], Decoder]:
     """Read the settings now, so that a bad one is refused before any weights are downloaded."""
-    vocabulary = settings.take("vocab_size", 32000)
-    window = settings.take("max_position_embeddings", 2048)
-    layers, heads = settings.take("num_hidden_layers", 32), settings.take("num_attention_heads", 32)
-    groups = settings.take("num_key_value_heads", heads)
-    width, inner = settings.take("hidden_size", 4096), settings.take("intermediate_size", 11008)
-    head_dim = settings.take("head_dim", width // heads)
+    vocabulary = settings.count("vocab_size", 32000)
+    window = settings.count("max_position_embeddings", 2048)
+    layers, heads = (
+        settings.count("num_hidden_layers", 32),
+        settings.count("num_attention_heads", 32),
+    )
+    groups = settings.count("num_key_value_heads", heads)
+    check_multiple("num_attention_heads", heads, "num_key_value_heads", groups)
+    width, inner = settings.count("hidden_size", 4096), settings.count("intermediate_size", 11008)
+    head_dim = settings.count("head_dim", width // heads)
+    if head_dim % 2:
+        raise InputError(
+            f"config.json's hidden_size, num_attention_heads and head_dim give heads of size "
+            f"{head_dim}, and rotary positions need an even size"
+        )
     activation = settings.choice("hidden_act", "silu", ACTIVATIONS)
-    epsilon = settings.take("rms_norm_eps", 1e-6)
+    epsilon = settings.number("rms_norm_eps", 1e-6)
     biased = {
-        "self_attn": settings.take("attention_bias", False),
-        "mlp": settings.take("mlp_bias", False),
+        "self_attn": settings.flag("attention_bias", False),
+        "mlp": settings.flag("mlp_bias", False),
     }
-    tied = settings.take("tie_word_embeddings", False)
+    tied = settings.flag("tie_word_embeddings", False)
     frequencies = _rotary_frequencies(settings, head_dim, window)
 
     def build(tensors: Tensors) -> Decoder:
@@ -64,13 +73,13 @@ def builder(settings: Settings) -> Callable[[Tensors], Decoder]:
                 jnp.float32(head_dim**-0.5),
             )
 
-        embedding = tensors.take("embed_tokens.weight", vocabulary, width)
+        embedding, unembedding = tensors.embeddings("embed_tokens.weight", vocabulary, width, tied)
         return Decoder(
             embedding=embedding,
             position_embedding=None,
             blocks=tuple(map(block, range(layers))),
             final_norm=norm("norm"),
-            unembedding=tensors.unembedding(embedding, tied),
+            unembedding=unembedding,
             heads=heads,
             window=window,
         )
@@ -86,25 +95,28 @@ def fold(name: str, tensor: np.ndarray, by_head: Float[np.ndarray, "layers heads
 
 def _rotary_frequencies(settings: Settings, head_dim: int, window: int) -> Float[Array, " half"]:
     """Older checkpoints have rope_theta and rope_scaling; newer ones have rope_parameters."""
-    newer = settings.take("rope_parameters", {})
-    rope = Settings(settings.take("rope_scaling", {}) or newer)
-    theta = rope.take("rope_theta", settings.take("rope_theta", 10000.0))
+    newer = settings.group("rope_parameters")
+    rope = Settings(settings.group("rope_scaling") or newer)
+    usual_theta = settings.take("rope_theta", 10000.0)
     kind = rope.choice("rope_type", rope.take("type", "default"), ("default", "linear", "llama3"))
     rotated = rope.take("partial_rotary_factor", settings.take("partial_rotary_factor", 1.0))
     if rotated != 1:
-        raise InputError(f"iclab doesn't implement partial_rotary_factor = {rotated}")
+        raise InputError(f"iclab doesn't implement partial_rotary_factor = {rotated!r}")
 
-    def required(name: str) -> float:
-        if (value := rope.take(name, None)) is None:
+    def required(name: str, default: float | None = None) -> float:
+        if (value := rope.take(name, default)) is None:
             raise InputError(f"config.json asks for {kind} rope scaling, but gives no {name}")
-        return float(value)
+        try:
+            return float(value)
+        except (TypeError, ValueError):
+            raise InputError(f"{name} in config.json must be a number, not {value!r}") from None
 
-    frequencies = float(theta) ** (-np.arange(0, head_dim, 2) / head_dim)
+    frequencies = required("rope_theta", usual_theta) ** (-np.arange(0, head_dim, 2) / head_dim)
     if kind == "linear":
         frequencies /= required("factor")
     elif kind == "llama3":
         # Rotations that are slow over the original window are stretched, and fast ones are kept.
-        turns = frequencies * rope.take("original_max_position_embeddings", window) / (2 * np.pi)
+        turns = frequencies * required("original_max_position_embeddings", window) / (2 * np.pi)
         kept = np.interp(turns, [required("low_freq_factor"), required("high_freq_factor")], [0, 1])
         frequencies *= kept + (1 - kept) / required("factor")
     rope.refuse_unread()

@@ -1,13 +1,25 @@
 """Loading a language model from the hub or from a folder."""
 
+import contextlib
+import warnings
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from tokenizers import Tokenizer
 
 from iclab.core import precision
+from iclab.core.errors import InputError
 from iclab.llm import gpt2, llama
-from iclab.llm.checkpoint import Checkpoint, Tensors, damaged
+from iclab.llm.checkpoint import (
+    ADAPTER_FILE,
+    CONFIG_FILE,
+    GENERATION_FILE,
+    Checkpoint,
+    Tensors,
+    damaged,
+)
+from iclab.llm.hub import NotCachedError
 from iclab.llm.models import LanguageModel
 from iclab.llm.settings import Settings
 from iclab.llm.text import TextCodec
@@ -24,7 +36,7 @@ def load(
     """Load a GPT-2 or Llama model from a folder, or by its name on the hub.
 
     It needs ``config.json``, ``tokenizer.json`` and safetensors weights. A setting that iclab
-    doesn't know is refused by name, unless it is listed in `ignore_settings`.
+    doesn't know is refused by name, unless it is listed in `ignore_settings`. So is an adapter.
 
     With ``dtype="bfloat16"`` the layers' matrices are held and multiplied in that type, which
     halves their memory. Embeddings and sums stay in float32, as does attention, except on a GPU
@@ -36,10 +48,12 @@ def load(
     if precision.check_dtype(dtype) == "bfloat16":
         precision.report_slow_bfloat16()
     checkpoint = Checkpoint(source, revision)
-    settings = Settings(checkpoint.json("config.json"))
+    _refuse_adapter(checkpoint)
+    settings = Settings(checkpoint.json(CONFIG_FILE))
     architecture = ARCHITECTURES[settings.choice("model_type", None, ARCHITECTURES)]
     build = architecture.builder(settings)
-    start_id, end_ids = settings.take("bos_token_id", None), settings.take("eos_token_id", [])
+    start_ids = _token_ids(settings, "bos_token_id", CONFIG_FILE)
+    end_ids = _token_ids(settings, "eos_token_id", CONFIG_FILE) + _generation_end_ids(checkpoint)
     settings.refuse_unread(ignore_settings)
 
     path = checkpoint.path("tokenizer.json")
@@ -47,9 +61,46 @@ def load(
         tokenizer = Tokenizer.from_file(str(path))
     except Exception as error:  # tokenizers raises no narrower class
         raise damaged(path, error) from error
-    codec = TextCodec(tokenizer, start_id, end_ids if isinstance(end_ids, list) else [end_ids])
 
+    if checkpoint.commit is None:
+        # A folder can change, so what it holds is noted before it is read.
+        _ = checkpoint.digest
     tensors = Tensors(checkpoint.weight_files(), architecture.TENSOR_PREFIX, dtype)
     decoder = build(tensors)
     tensors.refuse_unread()
+    start_id = start_ids[0] if start_ids else None
+    codec = TextCodec(tokenizer, start_id, list(dict.fromkeys(end_ids)), len(decoder.embedding))
     return LanguageModel(checkpoint.name, decoder, codec, checkpoint)
+
+
+def _refuse_adapter(checkpoint: Checkpoint) -> None:
+    """transformers would apply an adapter, so the weights alone are not the model."""
+    # A cache that is used offline may not know that a model has none.
+    with contextlib.suppress(NotCachedError):
+        if checkpoint.find(ADAPTER_FILE):
+            raise InputError(
+                f"{checkpoint.name} holds a LoRA or other adapter ({ADAPTER_FILE}), which iclab "
+                "doesn't apply. Merge it with PEFT's merge_and_unload(), and save to a new folder."
+            )
+
+
+def _generation_end_ids(checkpoint: Checkpoint) -> list[int]:
+    """Chat models often name the token that ends a turn only among the generator's settings."""
+    try:
+        entries = checkpoint.json(GENERATION_FILE) if checkpoint.find(GENERATION_FILE) else {}
+    except NotCachedError:
+        warnings.warn(
+            f"the hub is out of reach, so if {checkpoint.name} has a {GENERATION_FILE}, "
+            "its end tokens are unknown",
+            stacklevel=3,
+        )
+        return []
+    return _token_ids(Settings(entries), "eos_token_id", GENERATION_FILE)
+
+
+def _token_ids(settings: Settings, name: str, file: str) -> list[int]:
+    value: Any = settings.take(name, [])
+    ids = value if isinstance(value, list) else [value]
+    if not all(isinstance(each, int) for each in ids):
+        raise InputError(f"{name} in {file} must be a token's id or a list of them, not {value!r}")
+    return ids

@@ -52,7 +52,11 @@ def score_moments(model: LanguageModel, prompt: str) -> ScoreMoments:
     for block, cache in zip(model.decoder.blocks, model.decoder.empty_cache(0), strict=True):
         found.append(_layer_moments(block, x, chunk, earlier))
         x, _ = run_block(block, x, chunk, cache, jnp.ones(model.heads))
-    return ScoreMoments(*np.stack(found, axis=1).astype(float))
+    moments = np.stack(found, axis=1).astype(float)
+    if not np.isfinite(moments).all():
+        cause = model.decoder.damage() or "a number overflowed"
+        raise InputError(f"the attention scores of {model.name} are NaN or infinite: {cause}")
+    return ScoreMoments(*moments)
 
 
 @full_precision

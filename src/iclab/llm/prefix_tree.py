@@ -42,6 +42,12 @@ class Chunk(NamedTuple):
     slots: Int[np.ndarray, " size"]
 
 
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """The length of the longest start that two sequences have in common."""
+    overlap = min(len(first), len(second))
+    return next((i for i in range(overlap) if first[i] != second[i]), overlap)
+
+
 def merge(sequences: Sequence[Sequence[int]]) -> Tree:
     """The prefix tree of `sequences`. Sorting them puts its nodes in depth-first order."""
     tokens: list[int] = []
@@ -51,8 +57,7 @@ def merge(sequences: Sequence[Sequence[int]]) -> Tree:
     path = np.empty(0, np.int32)
     for index in sorted(range(len(sequences)), key=lambda i: tuple(sequences[i])):
         sequence = sequences[index]
-        overlap = min(len(previous), len(sequence))
-        shared = next((i for i in range(overlap) if previous[i] != sequence[i]), overlap)
+        shared = shared_length(previous, sequence)
         new_nodes = len(tokens) + np.arange(len(sequence) - shared, dtype=np.int32)
         paths[index] = path = np.concatenate([path[:shared], new_nodes])
         tokens.extend(sequence[shared:])

@@ -1,9 +1,11 @@
 """A checkpoint's config.json, read so that no setting is silently passed over."""
 
 import fnmatch
+import math
 from collections.abc import Collection
 from typing import Any
 
+from iclab.core import checks
 from iclab.core.errors import InputError
 
 # Settings for training, sampling, other heads or bookkeeping. None changes a logit.
@@ -19,6 +21,15 @@ _HARMLESS = (
 )
 
 
+def check_multiple(name: str, value: int, divisor_name: str, divisor: int) -> None:
+    """Refuse a setting that is not a multiple of another."""
+    if value % divisor:
+        raise InputError(
+            f"config.json has {name} = {value}, "
+            f"which is not a multiple of {divisor_name} = {divisor}"
+        )
+
+
 class Settings:
     """The entries of config.json. Each must be taken, be harmless, or be switched off."""
 
@@ -29,10 +40,37 @@ class Settings:
         """A setting's value, or the default that transformers gives it."""
         return self._unread.pop(name, default)
 
+    def count(self, name: str, default: int) -> int:
+        """A setting that must be a whole number, 1 or more."""
+        return checks.count(f"{name} in config.json", self.take(name, default), least=1)
+
+    def number(self, name: str, default: float) -> float:
+        """A setting that must be a number, 0 or more."""
+        value = self.take(name, default)
+        if not isinstance(value, int | float) or not 0 <= value < math.inf:
+            raise InputError(
+                f"{name} in config.json must be a number, at least 0, but got {value!r}"
+            )
+        return float(value)
+
+    def flag(self, name: str, default: bool) -> bool:
+        """A setting that must be true or false."""
+        value = self.take(name, default)
+        if value not in (True, False):
+            raise InputError(f"{name} in config.json must be true or false, but got {value!r}")
+        return bool(value)
+
+    def group(self, name: str) -> dict[str, Any]:
+        """A setting that holds further settings. It is empty if it is absent."""
+        value = self.take(name, {})
+        if not isinstance(value, dict):
+            raise InputError(f"{name} in config.json must be an object, but got {value!r}")
+        return value
+
     def choice(self, name: str, default: str | None, choices: Collection[str]) -> str:
         """A setting that must be one of `choices`."""
         value = self.take(name, default)
-        if value not in choices:
+        if value not in list(choices):
             raise InputError(
                 f"config.json has {name} = {value!r}, which iclab doesn't implement. "
                 f"It implements {', '.join(choices)}."

@@ -2,14 +2,16 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
 
-from iclab.core import devices
+from iclab.core import devices, digests
+from iclab.core.errors import InputError
 from iclab.core.experiments import Config
 from iclab.llm import loading, tasks
+from iclab.llm.checkpoint import Checkpoint
 from iclab.llm.models import LanguageModel
 
 GPT2, SMOL, LLAMA = (
@@ -23,7 +25,7 @@ sciq = functools.cache(tasks.sciq)
 
 
 @functools.cache
-def _loader(_: jax.Device) -> Callable[..., LanguageModel]:
+def _loader(_: jax.Device) -> Any:
     # Cases are ordered by model, so holding one at a time on each device loads each once.
     return functools.lru_cache(maxsize=1)(loading.load)
 
@@ -31,7 +33,22 @@ def _loader(_: jax.Device) -> Callable[..., LanguageModel]:
 def model(config: Config, name: str) -> LanguageModel:
     """A model in the configuration's floating-point type, and at its revision if it has one."""
     load = _loader(devices.available()[0])
-    return load(name, dtype=config.get("dtype", "float32"), revision=config.get("revision"))
+    options = {"dtype": config.get("dtype", "float32"), "revision": config.get("revision")}
+    wanted = config.get(digests.ENTRY, {}).get(name)
+    if wanted and load(name, **options).digest != wanted:
+        # The model in memory may be one that the folder held before the run began.
+        load.cache_clear()
+        if load(name, **options).digest != wanted:
+            raise InputError(f"the files of {name} have changed since the run began")
+    loaded: LanguageModel = load(name, **options)
+    return loaded
+
+
+def content(config: Config) -> dict[str, str]:
+    """The digest of each model in the configuration's grid."""
+    grid = config["grid"]
+    names = grid.get("model") or [name for name, _, _ in grid["problem"]]
+    return {name: Checkpoint(name, config.get("revision")).digest for name in dict.fromkeys(names)}
 
 
 def sciq_sample(questions: int, share: slice = slice(None)) -> tasks.Task:

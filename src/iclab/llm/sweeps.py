@@ -10,6 +10,7 @@ from tqdm import tqdm
 from iclab.core import checks
 from iclab.core.errors import InputError
 from iclab.core.estimates import Estimate
+from iclab.llm.exams import ask
 from iclab.llm.models import LanguageModel
 from iclab.llm.tasks import Task
 
@@ -98,8 +99,7 @@ def sweep(
     checks.count("the number of temperatures", len(temperatures), least=1)
     checks.count("the number of questions", len(task.questions), least=2)
 
-    prompts = task.prompts(key, shots, noise, model.fits)
-    answers = [(p, question.output) for p, question in zip(prompts, task.questions, strict=True)]
+    answers = ask([key], model, task, shots, noise)
     with tqdm(desc="sweep", total=len(temperatures), bar_format=_BAR, disable=not progress) as bar:
 
         def advance(share: float) -> None:

@@ -1,6 +1,7 @@
 """Few-shot question answering: demonstrations, label noise and prompts."""
 
 import dataclasses
+import functools
 import itertools
 import warnings
 from collections.abc import Callable, Sequence
@@ -13,9 +14,11 @@ from jaxtyping import PRNGKeyArray
 from iclab.core import checks, datasets
 from iclab.core.errors import InputError
 from iclab.llm.examples import Example, read_examples
+from iclab.llm.prompts import SEPARATOR, Prompt, most_that_fit
 
 DEFAULT_TEMPLATE = "Input: {input}\nOutput: {output}"
 SCIQ_NOISE = 0.6
+_TRIES_FOR_ANOTHER_ANSWER = 64
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -45,9 +48,18 @@ class Task:
         >>> Task([], [], "{input} = {output}").prompt([Example("1+1", "2")], Example("2+2", "4"))
         '1+1 = 2\\n\\n2+2 = '
         """
-        asked = self.template.partition("{output}")[0]
-        shown = [asked.replace("{input}", demo.input) + demo.output for demo in demonstrations]
-        return "\n\n".join([*shown, asked.replace("{input}", question.input)])
+        opening, *after_inputs = self.template.partition("{output}")[0].split("{input}")
+
+        def asked(example: Example) -> list[str]:
+            parts = [opening]
+            for text in after_inputs:
+                parts += [Prompt.example(example.input), text]
+            return parts
+
+        shown = []
+        for demo in demonstrations:
+            shown += [*asked(demo), Prompt.example(demo.output), SEPARATOR]
+        return Prompt.joined(*shown, *asked(question))
 
     def noisy_pool(self, key: PRNGKeyArray, noise: float) -> list[Example]:
         """The pool in random order, with the share `noise` of its answers made wrong.
@@ -60,15 +72,24 @@ class Task:
         rng = generator(key)
         pool = [self.pool[index] for index in rng.permutation(len(self.pool))]
         answers = [example.output for example in pool]
-        all_alike = len(set(answers)) < 2
+
+        @functools.cache
+        def answers_unlike(answer: str) -> list[str]:
+            return [other for other in answers if other != answer]
+
+        def another(answer: str) -> str:
+            for _ in range(_TRIES_FOR_ANOTHER_ANSWER):
+                if (other := answers[rng.integers(len(answers))]) != answer:
+                    return other
+            # Only an answer that most rows have gets here, so few such lists are made.
+            if not (others := answers_unlike(answer)):
+                raise InputError("every example has the same answer, so noise needs a wrong column")
+            return others[rng.integers(len(others))]
+
         for index in rng.permutation(len(pool))[: round(noise * len(pool))]:
             wrong = pool[index].wrong
-            if wrong is None and all_alike:
-                raise InputError("every example has the same answer, so noise needs a wrong column")
-            while wrong is None:
-                other = answers[rng.integers(len(answers))]
-                wrong = other if other != answers[index] else None
-            pool[index] = pool[index]._replace(output=wrong)
+            output = another(answers[index]) if wrong is None else wrong
+            pool[index] = pool[index]._replace(output=output)
         return pool
 
     def prompts(
@@ -83,30 +104,51 @@ class Task:
         A question is never its own demonstration: the next in the pool takes its place. Until
         ``fits(prompt, answer)``, whole demonstrations are dropped from the front, with a warning.
         """
+        return self.dealt_prompts([key], shots, noise, fits)
+
+    def dealt_prompts(
+        self,
+        keys: Sequence[PRNGKeyArray],
+        shots: int,
+        noise: float,
+        fits: Callable[[str, str], bool],
+    ) -> list[str]:
+        """`prompts` with a draw of demonstrations for each of `keys`, dealt out in turn."""
         shots = checks.count("shots", shots, least=0)
-        pool = self.noisy_pool(key, noise)
+        pools = [self.noisy_pool(key, noise) for key in keys]
         prompts, shortened = [], 0
-        for number, question in enumerate(self.questions, start=1):
-            others = (demo for demo in pool if demo.words != question.words)
-            shown = list(itertools.islice(others, shots))
-            if len(shown) < shots:
+        for index, question in enumerate(self.questions):
+            words = question.words
+            others = (demo for demo in pools[index % len(pools)] if demo.words != words)
+            drawn = list(itertools.islice(others, shots))
+            if len(drawn) < shots:
                 raise InputError(
-                    f"{shots} shots were asked for, but only {len(shown)} demonstrations "
-                    f"differ from question {number}"
+                    f"{shots} shots were asked for, but only {len(drawn)} demonstrations "
+                    f"differ from question {index + 1}"
                 )
-            while not fits(self.prompt(shown, question), question.output):
-                if not shown:
-                    raise InputError(f"question {number} alone is longer than the model's window")
-                shown.pop(0)
-            shortened += len(shown) < shots
-            prompts.append(self.prompt(shown, question))
+            kept = self._last_that_fit(drawn, question, fits)
+            if kept < 0:
+                raise InputError(
+                    f"question {index + 1} alone is longer than the model's window: "
+                    f"{question.input[:40]!r}…"
+                )
+            shortened += kept < shots
+            prompts.append(self.prompt(drawn[shots - kept :], question))
         if shortened:
             warnings.warn(
                 f"{shortened} of {len(prompts)} prompts were longer than the model's window, "
                 "so their first demonstrations were dropped",
-                stacklevel=2,
+                stacklevel=3,
             )
         return prompts
+
+    def _last_that_fit(
+        self, drawn: Sequence[Example], question: Example, fits: Callable[[str, str], bool]
+    ) -> int:
+        def last_fit(count: int) -> bool:
+            return fits(self.prompt(drawn[len(drawn) - count :], question), question.output)
+
+        return most_that_fit(len(drawn), last_fit)
 
 
 def generator(key: PRNGKeyArray) -> np.random.Generator:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import textwrap
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -9,11 +10,12 @@ import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 from tqdm import tqdm
 
-from iclab.core import checks
+from iclab.core import checks, digests
 from iclab.core.errors import InputError
 from iclab.llm.exams import Change, Exam
-from iclab.llm.fitting import Recipe, fit
-from iclab.llm.models import LanguageModel
+from iclab.llm.fitting import Recipe, check_pool, resume_fit
+from iclab.llm.models import Grades, LanguageModel
+from iclab.llm.resuming import SavedWork
 from iclab.llm.tasks import Task, generator
 
 HELD_OUT = 256
@@ -110,10 +112,13 @@ def tune(
     recipe: Recipe | None = None,
     held_out: int = HELD_OUT,
     progress: bool = False,
+    checkpoint: str | Path | None = None,
 ) -> Tuning:
     """Fit attention temperatures to the task's pool, and measure them on a held-out part of it.
 
-    The task's questions play no part, so they remain a fair test.
+    The task's questions play no part, so they remain a fair test. With a `checkpoint`, every step
+    is saved in that file, and the same call goes on from it. One that was made with other
+    settings, examples or weights is refused.
     """
     recipe = recipe or Recipe()
     if recipe.dials == "gain":
@@ -127,9 +132,25 @@ def tune(
             f"on, after {len(split.questions)} are held out"
         )
     exam = Exam.of(exam_key, model, split, shots)
-    temperatures = fit(fit_key, model, split, shots, recipe, progress).temperatures
+    saved = SavedWork()
+    if checkpoint:
+        check_pool(model, split, shots)
+        settings = {"shots": shots, "noise": noise, "held_out": held_out}
+        saved = SavedWork(Path(checkpoint), settings | _identity(key, model, task, recipe))
+
+    temperatures = resume_fit(saved, fit_key, model, split, shots, recipe, progress).temperatures
     with tqdm(desc="held out", total=2 * len(exam.answers), disable=not progress) as bar:
-        before, after = (exam.grade(model, tau, bar.update) for tau in (1.0, temperatures))
+
+        def grades(name: str, temperature: Any) -> Grades:
+            found: Grades | None = saved.find(name, like=Grades(np.empty(0), np.empty(0, bool)))
+            if found:
+                bar.update(len(exam.answers))
+                return found
+            found = exam.grade(model, temperature, bar.update)
+            saved.store(name, found)
+            return found
+
+        before, after = grades("before", 1.0), grades("after", temperatures)
     return Tuning(
         temperatures,
         Change.of(before.exact_match, after.exact_match, exam.draws),
@@ -138,3 +159,16 @@ def tune(
         len(split.questions),
         dataclasses.replace(recipe, trusted=recipe.trusted_in(split.pool)),
     )
+
+
+def _identity(
+    key: PRNGKeyArray, model: LanguageModel, task: Task, recipe: Recipe
+) -> dict[str, Any]:
+    examples = digests.of_json([list(task.pool), list(task.questions)])
+    return {
+        **dataclasses.asdict(recipe),
+        "seed": int.from_bytes(np.asarray(jax.random.key_data(key), ">u4").tobytes()),
+        "template": task.template,
+        "dtype": model.decoder.blocks[0].attention.query.weight.dtype.name,
+        digests.ENTRY: {"the examples": examples, "the model": model.digest},
+    }

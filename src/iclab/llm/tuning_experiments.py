@@ -157,6 +157,7 @@ EXPERIMENTS = (
             ),
         },
         _measure_settings,
+        subjects.content,
     ),
     Experiment(
         "tuning-sciq",
@@ -167,6 +168,7 @@ EXPERIMENTS = (
             "paper": _tuning_config([LLAMA], 3),
         },
         _measure_tuning,
+        subjects.content,
     ),
     Experiment(
         "tuning-controls",
@@ -177,6 +179,7 @@ EXPERIMENTS = (
             "paper": _controls_config([LLAMA], [*ARMS], 3),
         },
         _measure_controls,
+        subjects.content,
     ),
     Experiment(
         "tuning-tasks",
@@ -187,5 +190,6 @@ EXPERIMENTS = (
             "paper": _tasks_config(_OTHER_TASKS + _PROBLEMS[:1] + _PROBLEMS[3:4], 10),
         },
         _measure_tasks,
+        subjects.content,
     ),
 )
