@@ -42,6 +42,16 @@ def test_braces_stay_text():
     assert prompt == "{note} {output} -> {input}\n\n{note} {0} -> "
 
 
+@pytest.mark.parametrize(
+    ("after", "separator"), [("\n", "\n\n"), (" ", " \n\n"), ("\n\n\n", "\n\n\n")]
+)
+def test_white_space_after_the_answer_is_shown_and_fitted(model, after, separator):
+    prompt = Task([], [], "{input}={output}" + after).prompt([POOL[0]], POOL[1])
+    assert prompt == f"q0=a0{separator}q1="
+    shown = model.codec.demonstrate(prompt, "a1")
+    assert model.codec.spell(shown.ids[shown.answered :]) == separator.replace("\n", "") + "\n"
+
+
 @pytest.mark.parametrize("template", ["{input}", "{output}", "{output}{input}", "{input}{output}."])
 def test_a_bad_template_is_refused(template):
     with pytest.raises(InputError, match="template must hold"):

@@ -41,7 +41,7 @@ def ask(
             stacklevel=1,
         )
     return [
-        (Prompt.joined(prompt).first(len(prompt) - len(joined)), joined + question.output)
+        (Prompt.of(prompt).first(len(prompt) - len(joined)), joined + question.output)
         for prompt, question in zip(prompts, task.questions, strict=True)
     ]
 

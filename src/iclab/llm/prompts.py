@@ -12,29 +12,36 @@ class Prompt(str):
 
     A special token's name, such as ``<|endoftext|>``, is that token in a template and plain text
     in an example. Python's own string operations give a ``str``, which counts as template.
+    `separator` is what would follow the prompt's answer in a demonstration.
     """
 
     from_example: bytes
+    separator: str = SEPARATOR
 
     @classmethod
     def example(cls, text: str) -> "Prompt":
         """`text`, all of which is from an example."""
-        return cls._marked(text, b"\1" * len(text))
+        return cls._marked(text, b"\1" * len(text), SEPARATOR)
 
     @classmethod
-    def joined(cls, *parts: str) -> "Prompt":
+    def of(cls, text: str) -> "Prompt":
+        """`text` itself if it is a `Prompt`, and otherwise `text` as template."""
+        return text if isinstance(text, cls) else cls.joined(text)
+
+    @classmethod
+    def joined(cls, *parts: str, separator: str = SEPARATOR) -> "Prompt":
         """The `parts` one after another. Those that are plain strings are template."""
         marks = (part.from_example if isinstance(part, cls) else bytes(len(part)) for part in parts)
-        return cls._marked("".join(parts), b"".join(marks))
+        return cls._marked("".join(parts), b"".join(marks), separator)
 
     def first(self, count: int) -> "Prompt":
         """The first `count` characters."""
-        return self._marked(self[:count], self.from_example[:count])
+        return self._marked(self[:count], self.from_example[:count], self.separator)
 
     @classmethod
-    def _marked(cls, text: str, from_example: bytes) -> "Prompt":
+    def _marked(cls, text: str, from_example: bytes, separator: str) -> "Prompt":
         prompt = cls(text)
-        prompt.from_example = from_example
+        prompt.from_example, prompt.separator = from_example, separator
         return prompt
 
 

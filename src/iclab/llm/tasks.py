@@ -48,7 +48,10 @@ class Task:
         >>> Task([], [], "{input} = {output}").prompt([Example("1+1", "2")], Example("2+2", "4"))
         '1+1 = 2\\n\\n2+2 = '
         """
-        opening, *after_inputs = self.template.partition("{output}")[0].split("{input}")
+        before_answer, _, after_answer = self.template.partition("{output}")
+        opening, *after_inputs = before_answer.split("{input}")
+        # The template's own line breaks count toward the empty line.
+        separator = after_answer + SEPARATOR[after_answer.count("\n") :]
 
         def asked(example: Example) -> list[str]:
             parts = [opening]
@@ -58,8 +61,8 @@ class Task:
 
         shown = []
         for demo in demonstrations:
-            shown += [*asked(demo), Prompt.example(demo.output), SEPARATOR]
-        return Prompt.joined(*shown, *asked(question))
+            shown += [*asked(demo), Prompt.example(demo.output), separator]
+        return Prompt.joined(*shown, *asked(question), separator=separator)
 
     def noisy_pool(self, key: PRNGKeyArray, noise: float) -> list[Example]:
         """The pool in random order, with the share `noise` of its answers made wrong.

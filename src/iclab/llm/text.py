@@ -117,14 +117,14 @@ class TextCodec:
         """The tokens of a demonstration, and of the start of another like it."""
         answer = Prompt.example(answer)
         following = Prompt.joined(prompt, answer).first(_NEXT_CHARACTERS)
-        return self._tokens(Prompt.joined(prompt, answer, SEPARATOR, following))
+        return self._tokens(Prompt.joined(prompt, answer, Prompt.of(prompt).separator, following))
 
     def _starts(self, ids: list[int], context: str) -> tuple[int, int]:
         """Where in `ids` scoring starts, and where decoding does.
 
         A tokenizer expects a space at the start of a word, so decoding starts before a last space.
         """
-        context = Prompt.joined(context)
+        context = Prompt.of(context)
         without_spaces, bare = context.rstrip(" "), context.rstrip()
         given, _ = self._within(ids, context.first(len(without_spaces)))
         if bare == without_spaces:
@@ -192,7 +192,7 @@ class TextCodec:
     def _bare(self, text: str) -> list[int]:
         """The tokens of `text` alone. Special tokens' names are text where an example has them."""
         named = list(self._special_names.finditer(text)) if isinstance(text, Prompt) else []
-        marks = Prompt.joined(text).from_example
+        marks = Prompt.of(text).from_example
         meant = [name for name in named if not any(marks[name.start() : name.end()])]
         if len(meant) == len(named):
             return list(self._tokenizer.encode(str(text), add_special_tokens=False).ids)
