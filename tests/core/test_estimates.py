@@ -47,3 +47,9 @@ def test_batches_merge_to_exactly_the_samples_asked_for(key, samples, sizes):
 def test_a_large_mean_does_not_swamp_the_variance(key):
     estimate = monte_carlo(key, lambda k, size: 1e4 + jax.random.normal(k, (size,)), 100_000)
     assert estimate.stderr * jnp.sqrt(100_000) == pytest.approx(1, rel=0.02)
+
+
+@pytest.mark.parametrize("index", [3, -4, (0, 2), [0, 3]])
+def test_an_index_past_the_end_is_refused(index):
+    with pytest.raises(InputError, match="out of bounds"):
+        Estimate(jax.numpy.zeros((3, 2)), jax.numpy.ones((3, 2))).at(index)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import linalg, stats
 
 from iclab.core import gaussian
 from iclab.core.errors import InputError
@@ -64,3 +64,40 @@ def test_chi_square_draws_have_scipys_distribution(key, degrees):
     draws = jax.jit(gaussian.chi_square)(normals, float(degrees))
     assert stats.kstest(np.float64(draws), stats.chi2(degrees).cdf).pvalue > 1e-4
     assert not gaussian.chi_square(normals[:9], 0).any()
+
+
+def scaled_covariance(dim, rank, stds):
+    factor = np.random.default_rng(dim + rank).normal(size=(dim, rank))
+    factor *= (stds / np.linalg.norm(factor, axis=1))[:, None]
+    return factor @ factor.T
+
+
+@pytest.mark.parametrize("root_of", [gaussian.square_root, jax.jit(gaussian.square_root)])
+@pytest.mark.parametrize(("dim", "rank"), [(4, 8), (4, 2), (4, 1), (40, 80), (40, 20)])
+def test_the_root_keeps_every_feature_when_scales_differ_by_a_million(root_of, dim, rank):
+    stds = np.resize([1e-3, 1e3, 1.0, 1e-3], dim)
+    cov = scaled_covariance(dim, rank, stds)
+    root, units = np.float64(root_of(jnp.asarray(cov))), np.outer(stds, stds)
+    for square in (root @ root, root.T @ root, root @ root.T):
+        np.testing.assert_allclose(square / units, cov / units, atol=3e-5)
+
+
+@pytest.mark.parametrize("stds", [[1.0, 2.0, 0.5], [1.0, 30.0, 0.5], [1e3, 0.0, 1e-3]])
+def test_the_root_is_the_symmetric_one_at_any_scales(stds):
+    cov = scaled_covariance(3, 6, np.array(stds))
+    varies = np.ix_(*[np.flatnonzero(stds)] * 2)
+    expected = np.zeros((3, 3))
+    expected[varies] = linalg.sqrtm(cov[varies])
+    np.testing.assert_allclose(gaussian.square_root(jnp.asarray(cov)), expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("stds", [[1.0, 1.0, 1.0], [1e3, 1.0, 1e-3]])
+@pytest.mark.parametrize("correlation", [np.eye(3), ROOT @ ROOT.T])
+def test_the_derivative_of_the_roots_square_is_one(stds, correlation):
+    units = np.outer(stds, stds)
+
+    def total(correlation):
+        root = gaussian.square_root(correlation * units)
+        return (root @ root / units).sum()
+
+    np.testing.assert_allclose(jax.grad(total)(jnp.asarray(correlation)), 1, atol=1e-4)

@@ -106,3 +106,30 @@ def test_bad_episodes_are_named_though_the_model_is_compiled():
 def test_bad_patches_are_named(patch, message):
     with pytest.raises(InputError, match=message):
         llr.patched_logits(MODEL, EPISODES, DONORS, [patch])
+
+
+def test_a_result_that_would_be_nan_names_its_cause():
+    broken = eqx.tree_at(lambda m: m.transformer.embedding, MODEL, replace_fn=lambda e: np.nan * e)
+    for measure in (
+        lambda: broken.logits(EPISODES),
+        lambda: llr.query_streams(broken, EPISODES),
+        lambda: llr.patched_logits(broken, EPISODES, DONORS, PATCHES),
+        lambda: llr.ablated_logits(broken, EPISODES, PATCHES),
+        lambda: llr.ov_scores(broken),
+    ):
+        with pytest.raises(InputError, match=r"model\.transformer\.embedding holds NaN"):
+            measure()
+    with pytest.raises(InputError, match="no effect to share"):
+        llr.share_of_effect([1.0, 2.0], [0.0, 1.0], [0.0, 1.0])
+    with pytest.raises(InputError, match="the same for every episode"):
+        llr.probe(EPISODES.query[None], np.ones(260))
+
+
+def test_a_probe_reads_a_coordinate_that_is_a_millionth_of_another():
+    states = np.random.default_rng(0).normal(size=(1, 100, 2))
+    assert llr.probe(np.float32(states * [1e3, 1e-3]), states[0, :, 1]) == pytest.approx(1)
+
+
+def test_an_episode_past_the_end_is_refused():
+    with pytest.raises(InputError, match="260 is out of bounds"):
+        jax.device_put(EPISODES).at(260)

@@ -1,9 +1,11 @@
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
 from scipy import special
 
 from iclab import diversity, synthesis
+from iclab.core.errors import InputError
 from iclab.synthesis import Law
 
 KEY = jax.random.key(0)
@@ -43,3 +45,15 @@ def test_a_planted_temperature_is_found(model):
     assert synthesis.best_temperature(spoiled, prompts) == 0.5
     fitted = synthesis.fit_heads(KEY, spoiled, prompts, steps=100)
     assert np.median(fitted) == pytest.approx(0.5, rel=0.1)
+
+
+def test_a_result_that_would_be_nan_names_its_cause(model):
+    exam = synthesis.Exam.of(KEY, Law(), 2)
+    broken = eqx.tree_at(lambda m: m.transformer.embedding, model, replace_fn=lambda e: np.nan * e)
+    for measure in (synthesis.best_temperature, synthesis.score_moments, diversity.errors):
+        with pytest.raises(InputError, match=r"model\.transformer\.embedding holds NaN"):
+            measure(broken, exam.prompts)
+    with pytest.raises(InputError, match="a temperature too small"):
+        model.predict(exam.prompts.xs, exam.prompts.ys, 1e-38)
+    with pytest.raises(InputError, match="predictions must be finite"):
+        exam.split(np.nan * exam.prompts.ys)

@@ -78,3 +78,14 @@ def test_a_new_length_law_or_short_list_of_temperatures_compiles_no_new_simulati
     for length, tau in [(9, [1.0, 2.0]), (2, np.ones((4, 4)))]:
         temperature.simulate(key, WEIGHTS, general_law(length), length, tau, 1000)
     assert simulation._simulate._cache_size() == compiled
+
+
+def test_a_result_that_is_not_finite_names_its_cause(key, prompt):
+    with pytest.raises(InputError, match="the predictor returned NaN"):
+        temperature.simulate_predictor(key, lambda p: jax.numpy.log(p.ys[0]), LAW, 6, 100)
+    with pytest.raises(InputError, match="overflow float32: tau is too small"):
+        temperature.simulate(key, WEIGHTS, LAW, 6, 1e-30, 1000)
+    with pytest.raises(InputError, match="the prompt holds such a number"):
+        temperature.predict(WEIGHTS, prompt._replace(ys=np.nan * prompt.ys))
+    with pytest.raises(InputError, match="the tasks' variance is zero"):
+        temperature.moment_ratio(WEIGHTS, LAW.replace(cov_w=np.zeros((4, 4))), 6)

@@ -17,7 +17,19 @@ from iclab.core.errors import InputError
 
 def least_squares(features: Features) -> Predictor:
     """The least-squares fit on these features; the shortest one, if there are many."""
-    return _linear(features, lambda gram, moment: np.linalg.pinv(gram, 1e-13, True) @ moment)
+    return _linear(features, _shortest_fit)
+
+
+def _shortest_fit(gram: np.ndarray, moment: np.ndarray) -> np.ndarray:
+    # The rank is found without units, so that a feature isn't dropped because it is small.
+    scales = np.sqrt(np.diagonal(gram, axis1=-2, axis2=-1))[..., None]
+    units = np.where(scales > 0, scales, 1.0)
+    values, vectors = np.linalg.eigh(gram / units / units.mT)
+    kept = (values > 1e-13 * values[..., -1:])[..., None]
+    roots = np.sqrt(np.where(kept, values[..., None], 1.0))
+    # A square design with the same Gram matrix, and the labels that give it the same moment.
+    design, labels = kept * roots * vectors.mT * scales.mT, vectors.mT @ (moment / units) / roots
+    return np.linalg.pinv(design) @ (kept * labels)
 
 
 def ridge(features: Features, penalty: ArrayLike) -> Predictor:

@@ -49,7 +49,8 @@ class UniformAttention(eqx.Module):
 
     def __call__(self, xs: ArrayLike, ys: ArrayLike) -> Float[Array, "*batch length"]:
         """The prediction after each number of examples."""
-        return self._predict(*_check(xs, ys, len(self.encoder[0].weight) - 1))
+        xs, ys = _check(xs, ys, len(self.encoder[0].weight) - 1)
+        return checks.model_output(self, self._predict(xs, ys))
 
     @eqx.filter_jit
     def _predict(self, xs: Array, ys: Array) -> Array:
@@ -77,7 +78,8 @@ class SoftmaxAttention(eqx.Module):
 
     def __call__(self, xs: ArrayLike, ys: ArrayLike) -> Float[Array, "*batch length"]:
         """The prediction after each number of examples."""
-        return self._predict(*_check(xs, ys, self.transformer.architecture.inputs // 2))
+        xs, ys = _check(xs, ys, self.transformer.architecture.inputs // 2)
+        return checks.model_output(self, self._predict(xs, ys))
 
     @eqx.filter_jit
     def _predict(self, xs: Array, ys: Array) -> Array:

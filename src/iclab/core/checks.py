@@ -7,8 +7,10 @@ Shapes are always checked. Values are checked when they are known, which they ar
 import numbers
 import reprlib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from types import ModuleType
+from typing import Any, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,15 +18,22 @@ from jaxtyping import Array, ArrayLike, Float
 
 from iclab.core.errors import InputError
 
+T = TypeVar("T")
 # Wide enough for a covariance that was computed in float32.
 _COVARIANCE_TOLERANCE = 1e-5
+# Wider, since a small variance may be a difference of large numbers.
+_CORRELATION_TOLERANCE = 1e-3
+# A feature's scale is at least this share of the largest, so that rounding error isn't magnified.
+SMALLEST_SCALE = 1e-6
 
 
 def known(value: ArrayLike) -> np.ndarray | None:
     """The value as a float64 NumPy array, or None while JAX is tracing it."""
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
-        return None
-    return np.asarray(value, dtype=np.float64)
+    return None if _is_traced(value) else np.asarray(value, dtype=np.float64)
+
+
+def _is_traced(value: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
 
 
 def finite_array(
@@ -58,19 +67,77 @@ def non_negative_scalar(name: str, value: ArrayLike) -> Float[Array, ""]:
     return array
 
 
+def feature_scales(xp: ModuleType, cov: Any) -> Any:
+    """Each feature's standard deviation, kept above zero, with `xp` as NumPy or ``jax.numpy``.
+
+    Dividing `cov` by their outer product gives the correlation matrix, which has no units.
+    """
+    variances = xp.abs(xp.diagonal(cov))
+    least = xp.maximum(SMALLEST_SCALE**2 * variances.max(), np.finfo(cov.dtype).tiny)
+    return xp.sqrt(xp.where(variances.any(), xp.maximum(variances, least), 1.0))
+
+
 def covariance(name: str, value: ArrayLike, dim: int) -> Float[Array, "dim dim"]:
     """The value as a symmetric, positive semi-definite matrix. It may be singular."""
     array = finite_array(name, value, (dim, dim))
     if (matrix := known(value)) is not None:
-        if np.abs(matrix - matrix.T).max() > _COVARIANCE_TOLERANCE * np.abs(matrix).max():
-            raise InputError(f"{name} must be symmetric, as a covariance matrix is")
-        eigenvalues = np.linalg.eigvalsh(matrix)
-        if eigenvalues[0] < -_COVARIANCE_TOLERANCE * np.abs(eigenvalues).max():
-            raise InputError(
-                f"{name} must be positive semi-definite, "
-                f"but has the eigenvalue {eigenvalues[0]:.3g}"
-            )
+        _check_covariance(name, "has", matrix, _COVARIANCE_TOLERANCE)
+        # Beside a large variance, any fault among the small ones passes for rounding error.
+        scales = feature_scales(np, matrix)
+        correlation = matrix / np.outer(scales, scales)
+        _check_covariance(name, "its correlation matrix has", correlation, _CORRELATION_TOLERANCE)
     return array
+
+
+def _check_covariance(name: str, has: str, matrix: np.ndarray, tolerance: float) -> None:
+    if np.abs(matrix - matrix.T).max() > tolerance * np.abs(matrix).max():
+        raise InputError(f"{name} must be symmetric, as a covariance matrix is")
+    eigenvalues = np.linalg.eigvalsh(matrix)
+    if eigenvalues[0] < -tolerance * np.abs(eigenvalues).max():
+        raise InputError(
+            f"{name} must be positive semi-definite, but {has} the eigenvalue {eigenvalues[0]:.3g}"
+        )
+
+
+def index(name: str, value: Any, shape: tuple[int, ...]) -> None:
+    """Raise unless the value indexes an array of this shape. JAX would take the nearest entry."""
+    if not _is_traced(value):
+        try:
+            np.broadcast_to(False, shape)[value]
+        except IndexError as error:
+            raise InputError(f"{name} is not a valid index: {error}") from None
+
+
+def finite_result(result: T, cause: str) -> T:
+    """The result, a tree of arrays. If it holds NaN or infinity, `cause` is the error's message."""
+    if not _is_traced(result) and first_not_finite(result) is not None:
+        raise InputError(cause)
+    return result
+
+
+def model_output(model: Any, output: T) -> T:
+    """The output of `model`, a tree of arrays. If it isn't finite, the error says why."""
+    if _is_traced(output) or first_not_finite(output) is None:
+        return output
+    if (weight := first_not_finite(model)) is not None:
+        raise InputError(f"the weight model{weight} holds NaN or infinity, and so does the output")
+    raise InputError(
+        "the model's output overflowed to NaN or infinity, though its weights are finite: "
+        "an input or a weight is too large, or a temperature too small"
+    )
+
+
+def first_not_finite(tree: Any) -> str | None:
+    """The path of the first array in `tree` that holds NaN or infinity, or None if none does.
+
+    >>> first_not_finite({"bias": np.zeros(2), "scale": np.array([1.0, np.inf])})
+    "['scale']"
+    """
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        is_floating = isinstance(leaf, float) or eqx.is_inexact_array(leaf)
+        if is_floating and not np.isfinite(np.asarray(leaf)).all():
+            return jax.tree_util.keystr(path)
+    return None
 
 
 def count(name: str, value: int, least: int) -> int:

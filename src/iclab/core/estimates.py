@@ -39,6 +39,7 @@ class Estimate(NamedTuple):
 
     def at(self, index: Any) -> "Estimate":
         """The estimate at one index, or slice, of an array of estimates."""
+        checks.index("index", index, np.shape(self.mean))
         return Estimate(self.mean[index], self.stderr[index])
 
     def z_score(self, expected: ArrayLike) -> Float[np.ndarray, "..."]:

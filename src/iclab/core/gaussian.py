@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from iclab.core import checks
 from iclab.core.errors import InputError
 from iclab.core.precision import full_precision
 
@@ -15,16 +18,85 @@ Pairing = tuple[tuple[int, int], ...]
 # `chi_square` refuses a proposal at most one time in 20, so all six about one time in 10⁸.
 _PROPOSALS = 6
 NORMALS_PER_CHI_SQUARE = 2 * _PROPOSALS
+# Up to this ratio of standard deviations, a plain eigendecomposition is accurate in float32.
+_SIMILAR_SCALES = 10.0
 
 
 @full_precision
-@jax.jit
 def square_root(cov: Float[Array, "dim dim"]) -> Float[Array, "dim dim"]:
-    """The symmetric square root, which unlike a Cholesky factor exists for a singular matrix."""
+    """The symmetric square root, which unlike a Cholesky factor exists for a singular matrix.
+
+    `cov` is a covariance matrix. Each feature keeps its own relative accuracy, in float32 too,
+    when their standard deviations differ by up to 10⁶.
+
+    >>> [f"{std:.0e}" for std in jnp.diag(square_root(jnp.diag(jnp.array([1e6, 1e-6]))))]
+    ['1e+03', '1e-03']
+    """
+    # Where the values show that the plain root will do, it saves half a second of compiling.
+    is_plain = (matrix := checks.known(cov)) is not None and _has_similar_scales(np, matrix)
+    root: Array = (_plain_root if is_plain else _root_at_any_scales)(cov)
+    return root
+
+
+def _has_similar_scales(xp: ModuleType, cov: Any) -> Any:
+    variances = xp.diagonal(cov)
+    return xp.all((variances <= 0) | (_SIMILAR_SCALES**2 * variances >= variances.max()))
+
+
+@jax.jit
+def _root_at_any_scales(cov: Array) -> Array:
+    cov = cov.astype(jnp.result_type(cov, float))
+    similar = _has_similar_scales(jnp, cov)
+    # The root is the same for any scales, so they need no derivative.
+    scales = jnp.where(similar, 1.0, checks.feature_scales(jnp, jax.lax.stop_gradient(cov)))
+    # An eigenvalue is found only to within rounding of the largest, so take the units out first.
+    root = _plain_root(cov / jnp.outer(scales, scales))
+    restored: Array = jax.lax.cond(similar, lambda root, _: root, _with_units, root, scales)
+    return restored
+
+
+@jax.jit
+def _plain_root(cov: Array) -> Array:
+    varies = jnp.diagonal(cov) > 0
+    return jnp.where(jnp.outer(varies, varies), _eigen_root(cov), 0.0)
+
+
+@jax.custom_jvp
+def _eigen_root(cov: Array) -> Array:
     values, vectors = jnp.linalg.eigh(cov)
     # A zero eigenvalue comes back as rounding error, whose root is no longer small.
     values = jnp.where(values > 4 * jnp.finfo(values.dtype).eps * values[-1], values, 0.0)
     return (vectors * jnp.sqrt(values)[None, :]) @ vectors.T
+
+
+# The derivative of `eigh` is NaN where eigenvalues repeat, as those of the identity do.
+@_eigen_root.defjvp
+@full_precision
+def _eigen_root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """The solution of root · change + change · root = tangent."""
+    root, (tangent,) = _eigen_root(*primals), tangents
+    values, vectors = jnp.linalg.eigh(root)
+    sums = values[:, None] + values[None, :]
+    sums = jnp.where(sums > jnp.finfo(sums.dtype).eps ** 0.5 * values[-1], sums, jnp.inf)
+    return root, vectors @ (vectors.T @ (tangent + tangent.T) @ vectors / (2 * sums)) @ vectors.T
+
+
+def _with_units(correlation_root: Array, scales: Array) -> Array:
+    """The symmetric root of a covariance, from that of its correlation matrix.
+
+    Scaling the columns gives a factor with factorᵀ factor = cov. The root is the symmetric part
+    of its polar decomposition. Newton–Schulz iteration finds that with an error in each column
+    that is small beside that column, which an SVD doesn't.
+    """
+    factor = correlation_root * scales[None, :]
+    smallest = checks.SMALLEST_SCALE * math.sqrt(jnp.finfo(factor.dtype).eps / len(factor))
+    # A step multiplies a small singular value by 1.5, and six more take one from ½ to 1.
+    steps = math.ceil(-math.log(smallest, 1.5)) + 6
+    start = factor / jax.lax.stop_gradient(jnp.linalg.norm(factor))
+    rotation = jax.lax.fori_loop(0, steps, lambda _, x: 1.5 * x - 0.5 * (x @ x.T) @ x, start)
+    root = rotation.T @ factor
+    # Of two mirrored entries, the one in the smaller feature's column has the smaller error.
+    return jnp.where(scales[None, :] <= scales[:, None], root, root.T)
 
 
 def standard_normal(key: PRNGKeyArray, shape: tuple[int, ...]) -> Float[Array, "*shape"]:

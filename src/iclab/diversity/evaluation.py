@@ -5,6 +5,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from iclab.core import checks, gaussian
+from iclab.core.errors import InputError
 from iclab.core.estimates import Estimate
 from iclab.diversity import baselines
 from iclab.diversity.models import Regressor
@@ -29,7 +30,12 @@ def errors(model: Regressor, prompts: Prompts) -> Estimate:
 
 
 def estimate_errors(w: ArrayLike, prompts: Prompts, examples: int) -> Float[np.ndarray, " prompts"]:
-    """Each prompt's squared error after `examples` examples, given its estimate w."""
+    """Each prompt's squared error after `examples` examples, given its estimate w.
+
+    The error is at the next input, so `examples` must be less than the number of inputs.
+    """
+    checks.index("examples", examples, prompts.clean.shape[1:])
+    checks.finite_array("w", w)
     predicted = np.sum(np.asarray(w) * prompts.xs[:, examples], axis=-1)
     return (predicted - prompts.clean[:, examples]) ** 2
 
@@ -50,5 +56,7 @@ def implied_task(
     labels = np.zeros(inputs.shape[:-1])
     labels[..., :-1] = ys[..., None, :]
     answers = model.predict(inputs, labels)[..., -1]
+    if not answers.any(axis=-1).all():
+        raise InputError("the model answers zero to every query, so there is nothing to explain")
     w = baselines.least_squares(np.broadcast_to(probes, (*batch, queries, dim)), answers)
     return w, np.sum((w @ probes.T) ** 2, axis=-1) / np.sum(answers**2, axis=-1)

@@ -62,7 +62,7 @@ class Regressor(eqx.Module):
         flat_xs, flat_ys = xs.reshape(count, examples, dim), ys.reshape(count, examples)
         tau = checks.positive_array("temperature", temperature)
         found = [_predict(self, flat_xs[rows], flat_ys[rows], tau) for rows in batches]
-        return np.concatenate(found)[:count].reshape(ys.shape)
+        return checks.model_output(self, np.concatenate(found)[:count].reshape(ys.shape))
 
 
 @eqx.filter_jit

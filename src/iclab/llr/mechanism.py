@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from iclab.core import checks
 from iclab.core.errors import InputError
 from iclab.llr.models import Classifier, in_batches
 from iclab.llr.tasks import Episodes
@@ -36,7 +37,8 @@ def stream_sites(model: Classifier) -> list[str]:
 def record(model: Classifier, episodes: Episodes, sites: Sequence[str]) -> dict[str, np.ndarray]:
     """The activations at these sites, episodes first. The last layer has only the query's row."""
     _site_shapes(model, episodes, sites)
-    return in_batches(lambda batch: _pick(_activations(model, batch), sites), episodes)
+    seen = in_batches(lambda batch: _pick(_activations(model, batch), sites), episodes)
+    return checks.model_output(model, seen)
 
 
 def query_streams(model: Classifier, episodes: Episodes) -> Float[np.ndarray, "sites count width"]:
@@ -46,7 +48,7 @@ def query_streams(model: Classifier, episodes: Episodes) -> Float[np.ndarray, "s
         seen = _activations(model, batch)
         return np.stack([np.asarray(seen[site])[:, -1] for site in stream_sites(model)], axis=1)
 
-    return in_batches(last_rows, episodes).swapaxes(0, 1)
+    return checks.model_output(model, in_batches(last_rows, episodes).swapaxes(0, 1))
 
 
 def _pick(seen: dict[str, Array], sites: Iterable[str]) -> dict[str, Array]:
@@ -61,7 +63,8 @@ def _activations(model: Classifier, episodes: Episodes) -> dict[str, Array]:
 
 def logit_lens(model: Classifier, streams: ArrayLike) -> Float[np.ndarray, "*rows"]:
     """The logit that the readout would give for each state of the residual stream."""
-    return np.asarray(model.transformer.read(jnp.asarray(streams))[..., 0])
+    logits = model.transformer.read(checks.finite_array("streams", streams))[..., 0]
+    return checks.model_output(model, np.asarray(logits))
 
 
 def ov_scores(model: Classifier) -> Float[np.ndarray, "layers heads"]:
@@ -73,6 +76,7 @@ def ov_scores(model: Classifier) -> Float[np.ndarray, "layers heads"]:
         block.output.weight.reshape(size.heads, -1, size.width) for block in transformer.blocks
     ]
     written, readout = np.einsum("lhd,lhdw->lhw", values, outputs), transformer.readout.weight[:, 0]
+    checks.model_output(model, (written, readout))
     return written @ readout / np.linalg.norm(written, axis=-1) / np.linalg.norm(readout)
 
 
@@ -87,7 +91,7 @@ def patched_logits(
     def run(batch: Episodes, donor_batch: Episodes) -> Array:
         return _intervened(model, masks, batch, _pick(_activations(model, donor_batch), masks))
 
-    return in_batches(run, episodes, donors).T
+    return checks.model_output(model, in_batches(run, episodes, donors).T)
 
 
 def ablated_logits(
@@ -108,7 +112,7 @@ def ablated_logits(
         held = {site: np.repeat(mean[None], len(batch.xs), 0) for site, mean in means.items()}
         return _intervened(model, masks, batch, held)
 
-    return in_batches(run, episodes).T
+    return checks.model_output(model, in_batches(run, episodes).T)
 
 
 @eqx.filter_jit
@@ -158,6 +162,9 @@ def share_of_effect(
 ) -> Float[np.ndarray, "..."]:
     """How far a patch moves the logits toward the donors': the least-squares slope, 0 to 1."""
     moved, whole = (np.asarray(run, np.float64) - np.asarray(clean) for run in (patched, donor))
+    checks.finite_result((moved, whole), "the logits must be finite, but hold NaN or infinity")
+    if not whole.any():
+        raise InputError("the donors' logits equal the clean ones, so there is no effect to share")
     return moved @ whole / (whole @ whole)
 
 
@@ -172,7 +179,13 @@ def probe(streams: ArrayLike, target: ArrayLike) -> Float[np.ndarray, " sites"]:
             "a probe needs streams (sites, count, width), a target for each episode, and a count "
             f"of 4 widths or more, but got the shapes {states.shape} and {goal.shape}"
         )
+    checks.finite_result((states, goal), "a probe's streams and target must be finite")
+    if not np.ptp(goal, axis=0).any():
+        raise InputError("the target is the same for every episode, so it has no R²")
     goal, half = goal.reshape(len(goal), -1), len(goal) // 2
+    # Magnify the very small coordinates, which the cutoff below would take for rounding error.
+    sizes = np.abs(states).max(axis=1, keepdims=True)
+    states = states * np.maximum(1, 0.01 * sizes.max(2, keepdims=True) / np.where(sizes, sizes, 1))
     states, goal = states - states[:, :half].mean(1, keepdims=True), goal - goal[:half].mean(0)
     # Directions at the level of float32 rounding carry no signal, and would only be overfitted.
     fits = [np.linalg.lstsq(state[:half], goal[:half], rcond=1e-5)[0] for state in states]

@@ -101,7 +101,8 @@ class Classifier(eqx.Module):
     ) -> Float[np.ndarray, " count"]:
         """The logit for each of many episodes."""
         temperature = checks.positive_array("temperature", temperature)
-        return in_batches(functools.partial(_logits, self, temperature), episodes)
+        logits = in_batches(functools.partial(_logits, self, temperature), episodes)
+        return checks.model_output(self, logits)
 
 
 @eqx.filter_jit

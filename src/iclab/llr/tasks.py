@@ -29,6 +29,7 @@ class Episodes(NamedTuple):
 
     def at(self, index: int | slice) -> "Episodes":
         """One episode, or a slice of them."""
+        checks.index("index", index, jnp.shape(self.xs))
         return Episodes(*(field[index] for field in self))
 
     def moved(self, by: Float[Array, "*batch dim"]) -> "Episodes":

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 
 from iclab.bayes.risk import Terms
+from iclab.core import checks
 from iclab.core.errors import InputError
 from iclab.core.estimates import Estimate
 from iclab.diversity.tasks import Prompts
@@ -40,6 +41,7 @@ class Exam(NamedTuple):
         if (shape := np.shape(predictions)) != self.prompts.ys.shape:
             raise InputError(f"predictions must have shape {self.prompts.ys.shape}, not {shape}")
         predicted: Float[np.ndarray, "prompts k"] = np.asarray(predictions, np.float64)[:, 1:]
+        checks.finite_result(predicted, "predictions must be finite, but hold NaN or infinity")
         risk = (predicted - self.prompts.clean[:, 1:]) ** 2
         gap, variance = (predicted - self.posterior.mean) ** 2, self.posterior.variance
         terms = risk, gap, variance, risk - gap - variance

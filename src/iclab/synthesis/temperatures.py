@@ -9,10 +9,10 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from iclab.core import training
+from iclab.core import checks, training
 from iclab.core.precision import full_precision
 from iclab.diversity.models import Regressor
-from iclab.diversity.tasks import Prompts
+from iclab.diversity.tasks import Prompts, check_examples
 from iclab.llm.moments import ScoreMoments
 
 TEMPERATURES = 2.0 ** (np.arange(-8, 9) / 4)
@@ -36,7 +36,8 @@ def scores(
 
 def score_moments(model: Regressor, prompts: Prompts) -> ScoreMoments:
     """Each head's moments, as in Part V, over the tokens that predict a label from examples."""
-    return ScoreMoments(*np.asarray(_moments(model, prompts.xs, prompts.ys), np.float64))
+    moments = np.asarray(_moments(model, *check_examples(prompts.xs, prompts.ys)), np.float64)
+    return ScoreMoments(*checks.model_output(model, moments))
 
 
 @full_precision
@@ -76,8 +77,9 @@ def fit_heads(
 ) -> Float[np.ndarray, "layers heads"]:
     """A temperature for each head, by Adam on the same error, from the common value `start`."""
     size = model.transformer.architecture
+    checks.positive_array("start", start)
     log_tau = jnp.full((size.layers, size.heads), np.log(start), float)
-    loss = eqx.Partial(_loss, model, jnp.asarray(prompts.xs), jnp.asarray(prompts.ys))
+    loss = eqx.Partial(_loss, model, *check_examples(prompts.xs, prompts.ys))
     fitted = training.train(training.Job(log_tau, loss, _adam(steps), key, steps), progress=False)
     return np.exp(np.asarray(fitted.model, np.float64))
 

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 from scipy import special
 
+from iclab.core import checks
 from iclab.core.errors import InputError
 from iclab.diversity.models import Regressor
 from iclab.diversity.tasks import check_examples
@@ -130,4 +131,5 @@ def ceiling(model: Regressor) -> float:
     assert norm is not None
     weight = np.asarray(readout.weight[:, 0], np.float64)
     slope, offset = weight * np.asarray(norm.scale), weight @ np.asarray(norm.shift)
-    return float(abs(offset + float(readout.bias[0])) + len(slope) * slope.std())
+    bound = float(abs(offset + float(readout.bias[0])) + len(slope) * slope.std())
+    return checks.model_output(model, bound)

@@ -60,7 +60,12 @@ def predict(
     if not mask_query:
         scores = jnp.append(scores, query @ weights.m11 @ query)
         values = jnp.append(values, query @ weights.v21)
-    return jax.vmap(lambda t: attention(scores, t) @ values)(taus.ravel()).reshape(taus.shape)
+    predictions = jax.vmap(lambda t: attention(scores, t) @ values)(taus.ravel())
+    return checks.finite_result(
+        predictions.reshape(taus.shape),
+        "the prediction is NaN or infinite: the prompt holds such a number, or tau is too small "
+        "for its scores",
+    )
 
 
 def predict_softmax(weights: Weights, prompt: Prompt, tau: ArrayLike = 1.0) -> Float[Array, "*tau"]:

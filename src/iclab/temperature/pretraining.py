@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from iclab.core import checks
 from iclab.core.errors import InputError
 from iclab.core.estimates import monte_carlo
+from iclab.core.formulas import formula
 from iclab.core.precision import full_precision
 from iclab.temperature.models import Weights, predict_softmax
 from iclab.temperature.tasks import Regression, check_length
@@ -39,22 +41,40 @@ def pretrained_weights(law: Regression, length: int, input_cov: ArrayLike | None
     return Weights(m11, v21, 1 / law.dim)
 
 
-@jax.jit
-def _closed_form(law: Regression, cov: Array, length: Array) -> tuple[Array, Array, Array]:
-    ridge = law.noise_std**2 / length
-    # Multiplying through by Σ_w avoids its inverse, so either covariance may be singular.
-    product, prior_pull = law.cov_w @ cov, ridge * law.mean_w
-    m11 = law.dim * jnp.linalg.solve(product + ridge * jnp.eye(law.dim), law.cov_w)
-    v21 = jnp.linalg.solve(product, prior_pull) / law.dim
-    # A singular product turns the solution for a zero mean into 0/0.
-    v21 = jnp.where(jnp.isfinite(v21) | prior_pull.any(), v21, 0.0)
+@formula
+def _closed_form(
+    xp: ModuleType, law: Regression, cov: Array, length: Array
+) -> tuple[Array, Array, Array]:
+    ridge, dim = law.noise_std**2 / length, law.dim
+    coupling, prior_pull = law.noise_std / xp.sqrt(length) * xp.eye(dim), ridge * law.mean_w
+    for_x, for_w = checks.feature_scales(xp, cov), checks.feature_scales(xp, law.cov_w)
+    # (C + ridge Σ_w⁻¹)⁻¹ is the first block of this one's inverse. That needs no Σ_w⁻¹, so either
+    # covariance may be singular, and no Σ_w C, in which large features would swamp small ones.
+    system = xp.block([[cov, coupling], [coupling, -law.cov_w]])
+    scales = xp.append(xp.hypot(for_x, xp.diagonal(coupling) / for_w), for_w)
+    m11 = dim * _solve(xp, system, xp.eye(2 * dim, dim), scales)[:dim]
+    v21 = _solve(xp, cov, _solve(xp, law.cov_w, prior_pull[:, None], for_w), for_x)[:, 0] / dim
+    # A singular covariance turns the solution for a zero mean into 0/0.
+    v21 = xp.where(xp.isfinite(v21) | prior_pull.any(), v21, 0.0)
     return m11, v21, (ridge == 0) | prior_pull.any()
+
+
+def _solve(xp: ModuleType, matrix: Array, right: Array, scales: Array) -> Array:
+    """matrix⁻¹ right, with the matrix's rows and columns first divided by `scales`."""
+    try:
+        scaled = xp.linalg.solve(matrix / xp.outer(scales, scales), right / scales[:, None])
+    except np.linalg.LinAlgError:
+        # As JAX answers for a singular matrix.
+        scaled = xp.full(right.shape, xp.nan)
+    return scaled / scales[:, None]
 
 
 def _is_singular(cov: Float[Array, "dim dim"]) -> bool:
     if (matrix := checks.known(cov)) is None:
         return False
-    return bool(np.linalg.matrix_rank(matrix, rtol=np.finfo(cov.dtype).eps) < len(matrix))
+    scales = checks.feature_scales(np, matrix)
+    correlation = matrix / np.outer(scales, scales)
+    return bool(np.linalg.matrix_rank(correlation, rtol=np.finfo(cov.dtype).eps) < len(matrix))
 
 
 @full_precision
@@ -125,5 +145,6 @@ def _descend(
 
     start = Weights(jnp.zeros((law.dim, law.dim)), jnp.zeros(law.dim), 1.0)
     weights, _ = jax.lax.fori_loop(0, steps, update, (start, optimiser.init(start)))
-    # Building them anew checks that training didn't diverge.
-    return Weights(weights.m11, weights.v21, weights.v22)
+    return checks.finite_result(
+        weights, "training made weights that are NaN or infinite. Lower `learning_rate`."
+    )

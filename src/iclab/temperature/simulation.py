@@ -38,7 +38,11 @@ def simulate_predictor(
         return jax.vmap(lambda prompt, label: (predictor(prompt) - label) ** 2)(batch, labels)
 
     batch_size = max(1, _NUMBERS_PER_BATCH // (length * law.dim))
-    return monte_carlo(key, squared_errors, prompts, batch_size)
+    return checks.finite_result(
+        monte_carlo(key, squared_errors, prompts, batch_size),
+        "for some prompt the predictor returned NaN or infinity, or a number so large that the "
+        f"moments of its error overflow {law.cov_x.dtype}",
+    )
 
 
 @full_precision
@@ -62,9 +66,14 @@ def simulate(
     length = checks.count("length", length, least=2)
     prompts = checks.count("prompts", prompts, least=2)
     taus = checks.positive_array("tau", tau)
-    padded = _simulate(key, weights, law, float(length), _padded(taus), prompts)
+    roots = gaussian.square_root(law.cov_x), gaussian.square_root(law.cov_w)
+    padded = _simulate(key, weights, law, roots, float(length), _padded(taus), prompts)
     estimate: Estimate = _unpadded(padded, taus)
-    return estimate
+    return checks.finite_result(
+        estimate,
+        f"the squared errors overflow {taus.dtype}: tau is too small, or the weights are too "
+        "large for these inputs",
+    )
 
 
 @jax.jit
@@ -79,9 +88,15 @@ def _unpadded(estimate: Estimate, taus: Float[Array, "*tau"]) -> Estimate:
 
 @functools.partial(jax.jit, static_argnames="prompts")
 def _simulate(
-    key: PRNGKeyArray, weights: Weights, law: Regression, length: Array, tau: Array, prompts: int
+    key: PRNGKeyArray,
+    weights: Weights,
+    law: Regression,
+    roots: tuple[Array, Array],
+    length: Array,
+    tau: Array,
+    prompts: int,
 ) -> Estimate:
-    root_x, root_w = gaussian.square_root(law.cov_x), gaussian.square_root(law.cov_w)
+    root_x, root_w = roots
     n = length - 1
 
     def squared_error(w: Array, query: Array, normals: Array, chi_square: Array) -> Array:

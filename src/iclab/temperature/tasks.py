@@ -95,13 +95,15 @@ class Regression(eqx.Module):
     ) -> tuple[Prompt, Float[Array, " prompts"]]:
         """A batch of prompts, and their queries' noisy labels. `length` counts the query."""
         shape = (checks.count("prompts", prompts, least=1), checks.count("length", length, least=2))
-        return self._sample(key, shape)
+        return self._sample(key, shape, *map(gaussian.square_root, (self.cov_x, self.cov_w)))
 
     @eqx.filter_jit
-    def _sample(self, key: PRNGKeyArray, shape: tuple[int, int]) -> tuple[Prompt, Array]:
+    def _sample(
+        self, key: PRNGKeyArray, shape: tuple[int, int], root_x: Array, root_w: Array
+    ) -> tuple[Prompt, Array]:
         task_key, input_key, noise_key = jax.random.split(key, 3)
-        tasks = gaussian.sample(task_key, self.mean_w, gaussian.square_root(self.cov_w), shape[:1])
-        xs = gaussian.sample(input_key, self.mean_x, gaussian.square_root(self.cov_x), shape)
+        tasks = gaussian.sample(task_key, self.mean_w, root_w, shape[:1])
+        xs = gaussian.sample(input_key, self.mean_x, root_x, shape)
         noise = self.noise_std * gaussian.standard_normal(noise_key, shape)
         ys = jnp.einsum("pld,pd->pl", xs, tasks) + noise
         return Prompt(xs[:, :-1], ys[:, :-1], xs[:, -1]), ys[:, -1]

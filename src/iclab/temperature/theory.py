@@ -103,7 +103,10 @@ def moment_ratio(weights: Weights, law: Regression, length: int) -> Float[Array,
     m, second = weights.m11, law.second_moment_x
     ratio = weights.v22 * jnp.trace(m.T @ second @ m @ second) / jnp.trace(m @ second)
     correction = law.noise_std**2 * law.dim / jnp.trace(law.cov_w) + jnp.trace(law.cov_x)
-    return ratio + correction / check_length(length)
+    return checks.finite_result(
+        ratio + correction / check_length(length),
+        "the moment ratio is not defined here, since E[xᵀM x] or the tasks' variance is zero",
+    )
 
 
 @formula
