@@ -208,3 +208,33 @@ def test_a_cpu_trains_in_float32_and_says_so_once(key):
         first, _, expected = (training.train(each, progress=False) for each in asked)
     assert sum("bfloat16" in str(warning.message) for warning in caught) == 1
     np.testing.assert_array_equal(first.losses, expected.losses)
+
+
+def test_a_carry_may_hold_infinities_and_resumes_with_them(key, tmp_path):
+    def loss(weight, _, carry):
+        return (weight - 3) ** 2 + jnp.exp(carry["mask"]).sum(), carry
+
+    carry = {"mask": jnp.array([0.0, -jnp.inf]), "least": jnp.array(jnp.inf)}
+    masked = training.Job(jnp.zeros(()), loss, optax.sgd(0.25), key, 40, carry=carry)
+    for _ in range(2):
+        trained = training.train(masked, tmp_path / "model", progress=False)
+        assert (trained.model, trained.losses[-1]) == (3, 1)
+
+
+@pytest.mark.parametrize(
+    ("weight", "start", "message"),
+    [
+        # The carry counts down, and the next step's loss is NaN too.
+        (1.0, 20.5, "the carry became NaN at step 21 of 99, while the loss and the weights were"),
+        (1.0, np.nan, "the carry holds NaN before training"),
+        (np.nan, 20.5, r"the weight model\['w'\] holds NaN or infinity before training"),
+        (1.0, -np.inf, "the loss became -inf at step 1 of 99, with the initial weights"),
+    ],
+)
+def test_divergence_is_blamed_on_what_failed_first(key, weight, start, message):
+    def loss(model, _, left):
+        return model["w"] * left, jnp.where(left < 1, jnp.nan, left - 1)
+
+    model, carry = {"w": jnp.float32(weight)}, jnp.float32(start)
+    with pytest.raises(DivergedError, match=message):
+        training.train(training.Job(model, loss, optax.sgd(0.1), key, 99, carry=carry), None, False)

@@ -38,6 +38,7 @@ class Job(NamedTuple):
 
     A loss with a memory starts from `carry`, a tree of arrays. It is then called as
     ``loss(model, key, carry)`` and returns the next carry too. No gradient flows through it.
+    It may hold infinities, as a mask or a running maximum does, but not NaN.
 
     With ``dtype="bfloat16"`` the loss and its gradient multiply matrices in that type, where the
     device can. The weights, the sums and the optimizer stay in float32.
@@ -211,27 +212,55 @@ class _Run:
         """Take about a second's steps, among `sharing` running jobs, and return their losses."""
         job, first, start = self.job, self.step, time.perf_counter()
         last = min(first + self.steps_per_call, job.steps)
-        with jax.default_device(self.device):
-            state, finite = _advance(
-                self.state, job.loss, job.optimizer, job.dtype, job.key, jnp.int32(last)
-            )
-        losses = np.asarray(state.losses)[first:last]
+        state, finite = self._advanced(self.state, last)
         if not finite:
-            raise DivergedError(self._diagnosis(first, losses))
+            raise DivergedError(self._diagnosis(state))
+        losses = np.asarray(state.losses)[first:last]
         elapsed = time.perf_counter() - start
         self.state, self.seconds = state, self.seconds + elapsed / sharing
         if elapsed < _SECONDS_PER_CALL:
             self.steps_per_call *= 2
         return losses
 
-    def _diagnosis(self, first: int, losses: Float[np.ndarray, " steps"]) -> str:
-        bad = np.flatnonzero(~np.isfinite(losses))
-        what = f"the loss became {losses[bad[0]]}" if len(bad) else "the update overflowed"
-        step = first + (bad[0] + 1 if len(bad) else len(losses))
-        kept = f" The state after step {first} is kept in {self.checkpoint}." * bool(
-            self.checkpoint
+    def _advanced(self, state: _State, last: int) -> tuple[_State, Array]:
+        job = self.job
+        with jax.default_device(self.device):
+            return _advance(state, job.loss, job.optimizer, job.dtype, job.key, jnp.int32(last))
+
+    def _diagnosis(self, bad: _State) -> str:
+        # NaN spreads within a step or two, so find by bisection the step at which it first appears.
+        good = self.state
+        while int(bad.step) - int(good.step) > 1:
+            state, finite = self._advanced(good, (int(good.step) + int(bad.step)) // 2)
+            good, bad = (state, bad) if finite else (good, state)
+        cause = _cause(good, bad, f"at step {int(bad.step)} of {self.job.steps}")
+        if not self.checkpoint:
+            return cause
+        return f"{cause} The state after step {self.step} is kept in {self.checkpoint}."
+
+
+def _cause(before: _State, after: _State, when: str) -> str:
+    """What went wrong in the one step between these states."""
+    if (weight := checks.first_not_finite(before.model)) is not None:
+        return f"the weight model{weight} holds NaN or infinity before training."
+    if _holds_nan(before.carry):
+        return "the carry holds NaN before training."
+    if not np.isfinite(loss := np.asarray(after.losses)[int(before.step)]):
+        what = f"the loss became {loss}"
+    elif checks.first_not_finite((after.model, after.optimizer)) is not None:
+        what = "the update overflowed"
+    else:
+        return f"the carry became NaN {when}, while the loss and the weights were finite."
+    if int(before.step) == 0:
+        return (
+            f"{what} {when}, with the initial weights. Check the loss, its gradient and the data."
         )
-        return f"{what} at step {step} of {self.job.steps}. Retrain at a lower learning rate.{kept}"
+    return f"{what} {when}. Retrain at a lower learning rate."
+
+
+def _holds_nan(tree: Any) -> Array:
+    leaves = jax.tree.leaves(eqx.filter(tree, eqx.is_inexact_array))
+    return jnp.array([jnp.isnan(leaf).any() for leaf in leaves], bool).any()
 
 
 @eqx.filter_jit
@@ -262,5 +291,7 @@ def _advance(
     state = jax.lax.while_loop(
         lambda at: at.step < last, take_step, state._replace(model=trainable)
     )
-    finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(state)]).all()
+    trained = jax.tree.leaves(state._replace(carry=None))
+    finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in trained]).all()
+    finite &= ~_holds_nan(state.carry)
     return state._replace(model=eqx.combine(state.model, fixed)), finite
