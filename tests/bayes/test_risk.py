@@ -1,3 +1,4 @@
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
@@ -116,3 +117,52 @@ def test_no_multiple_of_the_ridge_penalty_does_better():
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("name", ["ridge", "least squares"])
+@pytest.mark.parametrize(("by", "message"), [(1, "k − 1"), (-1, r"k \+ 1")])
+@pytest.mark.parametrize("shortest", [1, 7])
+def test_a_predictor_that_is_off_by_one_position_is_refused(name, by, message, shortest):
+    def misaligned(xs, ys):
+        padded = np.pad(bayes.classical_predictors()[name](xs, ys), ((0, 0), (1, 1)))
+        return padded[:, 1 - by : 9 - by]
+
+    with pytest.raises(InputError, match=f"off by one position.*{message}"):
+        split(misaligned, shortest=shortest)
+
+
+@pytest.mark.parametrize(
+    "predictor",
+    [
+        lambda _, ys: ys,
+        lambda xs, ys: ys + 0.01 * (xs[:, 1:, 0] - xs[:, :-1, 0]),
+        lambda _, ys: ys + 0.1 * np.random.default_rng(0).normal(size=ys.shape),
+    ],
+)
+def test_a_predictor_may_lean_on_the_last_example(predictor):
+    assert split(predictor).average.residual.agrees_with(0)
+
+
+def test_features_may_differ_in_scale_by_a_million():
+    units = np.array([1e4, 1e-2, 1e-3])
+    cov = np.array([[1, 0.5, 0.5], [0.5, 1, 1], [0.5, 1, 1]])
+    plain = bayes.polynomial(2).features
+    families = (
+        bayes.Gaussian(plain, cov),
+        bayes.Gaussian(lambda x: plain(x) * units, cov / np.outer(units, units)),
+    )
+    shown = CURVES.sample(KEY, 8, 10).shown
+    expected, found = (bayes.Mixture([family], 0.3).predict(*shown) for family in families)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    expected, found = (bayes.least_squares(family.features)(*shown) for family in families)
+    np.testing.assert_allclose(found[:, 4:], expected[:, 4:], atol=1e-3)
+
+
+def test_a_result_that_would_be_nan_names_its_cause():
+    with pytest.raises(InputError, match="the statistic is NaN"):
+        bayes.average(KEY, CURVES, lambda batch: np.nan * batch.ys, 8, 12_000)
+    with pytest.raises(InputError, match="the posterior is NaN"):
+        split(zero, believed=bayes.Mixture([bayes.Gaussian(jax.numpy.log, [[1.0]])], 0.3))
+    model = bayes.UniformAttention(KEY, 1, 2, 2)
+    with pytest.raises(InputError, match=r"model\.decoder\[3\]\.bias holds NaN"):
+        split(eqx.tree_at(lambda m: m.decoder[3].bias, model, replace_fn=lambda b: np.nan * b))

@@ -16,6 +16,9 @@ from iclab.core.estimates import Estimate, of_batches
 
 Predictor = Callable[[Any, Any], ArrayLike]
 _EXAMPLES_PER_BATCH = 32_000
+# Predictions are probed if their median squared distance to the posterior mean falls to this share
+# when they are moved by a column. The probe decides, so this only spares most predictors its calls.
+_NEARER = 0.7
 
 
 class Terms(NamedTuple):
@@ -57,17 +60,32 @@ def decompose(
     posterior mean, and the variance has its own formula. So `residual` is a real check: it is
     not zero if the predictor looks ahead, or if the posterior is that of a wrong mixture,
     `believed`. Calls with one key see the same prompts, and memory doesn't grow with `prompts`.
+
+    The identity holds for every function of the examples, even one that answers for the wrong
+    input, so `residual` can't show that the columns are off by one. That is tested apart, and
+    refused: the predictions lie nearer to a neighbouring column's posterior mean, and respond to
+    that column's input in place of their own.
     """
     length = checks.count("length", length, least=checks.count("shortest", shortest, least=1))
     lengths = np.arange(int(shortest), length + 1)
+    is_first_batch = True
 
     def terms(batch: Prompts) -> Float[np.ndarray, "batch 4 lengths+1"]:
+        nonlocal is_first_batch
         posterior = (mixture if believed is None else believed).posterior(*batch.shown)
+        checks.finite_result(
+            (posterior.mean, posterior.variance),
+            "the posterior is NaN or infinite: a family's forecast is, or no family can explain "
+            "the labels",
+        )
         truth, mean, variance = (
             np.asarray(part, np.float64)[:, -len(lengths) :]
             for part in (batch.values, posterior.mean, posterior.variance)
         )
         predicted = _predictions(predictor, batch, lengths)
+        if is_first_batch:
+            _check_alignment(predictor, batch, lengths, predicted, np.asarray(posterior.mean))
+            is_first_batch = False
         risk, gap = (predicted - truth) ** 2, (predicted - mean) ** 2
         by_length = np.stack([risk, gap, variance, risk - gap - variance], axis=1)
         return np.concatenate([by_length, by_length.mean(axis=2, keepdims=True)], axis=2)
@@ -93,9 +111,50 @@ def average(
         for first in range(0, prompts, size):
             # The last batch is full too, and then cut, so that one shape is compiled.
             batch = jax.device_get(mixture.numbered(key, length, first + jnp.arange(size)))
-            yield np.asarray(statistic(batch))[: prompts - first]
+            values = np.asarray(statistic(batch), np.float64)[: prompts - first]
+            yield checks.finite_result(values, "the statistic is NaN or infinite for some prompt")
 
     return of_batches(batches())
+
+
+def _check_alignment(
+    predictor: Predictor,
+    batch: Prompts,
+    lengths: Int[np.ndarray, " lengths"],
+    predicted: Float[np.ndarray, "batch lengths"],
+    means: Float[np.ndarray, "batch length"],
+) -> None:
+    """Raise if the column for k examples predicts f(xs[:, k − 1]) or f(xs[:, k + 1])."""
+
+    def response(k: int, moved: int | None) -> float:
+        """How far the column for k examples moves when the prompts exchange the input `moved`."""
+        xs = np.array(batch.xs)
+        if moved is not None:
+            xs[:, moved] = np.roll(xs[:, moved], 1, axis=0)
+        again = _predictions(predictor, batch._replace(xs=xs), lengths)  # type: ignore[arg-type]
+        return float(np.median(abs(again - predicted)[:, k - lengths[0]]))
+
+    for shift, sign in ((-1, "−"), (1, "+")):
+        usable = (lengths + shift >= 1) & (lengths + shift <= lengths[-1])
+        if not usable.any():
+            continue
+        own, other = (
+            np.median((predicted[:, usable] - means[:, lengths[usable] + by - 1]) ** 2)
+            for by in (0, shift)
+        )
+        if other >= _NEARER * own:
+            continue
+        k = int(lengths[usable][-1])
+        to_own, to_other = response(k, k), response(k, k + shift)
+        # An earlier input is a fair thing to use, so there the own input must count for nothing.
+        misaligned = to_own < (1e-3 if shift < 0 else 1) * to_other
+        # A predictor that draws random numbers moves with no change of input, and can't be judged.
+        if misaligned and response(k, None) < 1e-3 * to_other:
+            raise InputError(
+                "the predictor is off by one position: its column for k examples predicts "
+                f"f(xs[:, k {sign} 1]), and must predict f(xs[:, k]). The columns run from "
+                f"k = 1 to {lengths[-1]}, so drop any prediction that is made with no example."
+            )
 
 
 def _predictions(
