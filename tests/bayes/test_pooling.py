@@ -1,5 +1,6 @@
 import collections
 import itertools
+import tracemalloc
 from fractions import Fraction
 
 import jax
@@ -42,3 +43,15 @@ def test_the_floor_agrees_with_a_list_of_every_prompt(cells):
     found = bayes.pooling_floor(KEY, cells, length, 50_000)
     assert found.agrees_with(floor)
     assert found.stderr < floor / 50
+
+
+def test_the_floor_holds_only_a_batch_of_histograms():
+    def peak(prompts):
+        tracemalloc.start()
+        try:
+            bayes.pooling_floor(KEY, 256, 1, prompts)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(10_000) < 2 * peak(2000)

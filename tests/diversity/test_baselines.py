@@ -117,3 +117,29 @@ def test_the_nearest_point_is_the_nearest(angle):
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(InputError, match=message):
         call(*prompt(0, 4, 30)[:2])
+
+
+@pytest.mark.filterwarnings("error")
+def test_many_samples_are_weighted_a_batch_at_a_time(monkeypatch):
+    batches, sample_band = [], diversity.sphere.sample_band
+
+    def recorded(*arguments):
+        batches.append(sample_band(*arguments))
+        return batches[-1]
+
+    monkeypatch.setattr(diversity.sphere, "sample_band", recorded)
+    xs, ys, _ = prompt(0, 6, 30, 0.5)
+    found = diversity.posterior_mean(KEY, xs, ys, 60, 0.5, samples=250_000)
+    assert [len(batch) for batch in batches] == [100_000] * 3
+    np.testing.assert_array_equal(batches[0], sample_band(KEY, 3, 0, 60, 100_000))
+    assert len({float(batch[0, 0]) for batch in batches}) == 3
+    tasks = np.float64(np.concatenate(batches))[:250_000]
+    np.testing.assert_allclose(found, brute_force(xs, ys, tasks, 0.5), rtol=1e-9)
+
+
+@pytest.mark.parametrize("examples", [4, 50, -5])
+def test_there_is_no_error_at_a_position_past_the_end(examples):
+    prompts = diversity.Problem(dim=3, examples=4).prompts(KEY, np.eye(3))
+    np.testing.assert_allclose(diversity.estimate_errors(np.eye(3), prompts, 3), 0, atol=1e-10)
+    with pytest.raises(InputError, match=f"examples .* {examples} is out of bounds"):
+        diversity.estimate_errors(np.eye(3), prompts, examples)

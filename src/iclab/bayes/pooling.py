@@ -2,16 +2,17 @@
 
 import jax
 import numpy as np
-from jaxtyping import ArrayLike, Float, PRNGKeyArray
+from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 from scipy import special
 
 from iclab.bayes.tasks import check_prompts
 from iclab.core import checks
 from iclab.core.errors import InputError
-from iclab.core.estimates import Estimate
+from iclab.core.estimates import Estimate, of_batches
 
 # The chances of y = −3, −1, 1, 3 when f = −1 and when f = 1.
 _CHANCES = np.array([[1, 2, 1, 0], [0, 1, 2, 1]]) / 4
+_NUMBERS_PER_BATCH = 2**20
 
 
 def soft_histogram(
@@ -40,9 +41,18 @@ def pooling_floor(key: PRNGKeyArray, cells: int, length: int, prompts: int) -> E
     cells, length = checks.count("cells", cells, 1), checks.count("length", length, 1)
     prompts = checks.count("prompts", prompts, 2)
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-    bins = np.tile(_CHANCES, cells)[rng.integers(2, size=prompts)] / cells
-    counts = rng.multinomial(rng.integers(1, length + 1, prompts), bins)
+    tasks, lengths = rng.integers(2, size=prompts), rng.integers(1, length + 1, prompts)
+    bins = np.tile(_CHANCES, cells) / cells
+    size = max(1, _NUMBERS_PER_BATCH // (4 * cells + 2 * length))
+    batches = (slice(first, first + size) for first in range(0, prompts, size))
+    histograms = (rng.multinomial(lengths[rows], bins[tasks[rows]]) for rows in batches)
+    return of_batches(_least_gaps(counts, length) for counts in histograms)
 
+
+def _least_gaps(
+    counts: Int[np.ndarray, "prompts bins"], length: int
+) -> Float[np.ndarray, " prompts"]:
+    prompts, cells = len(counts), counts.shape[1] // 4
     # The prompts with this histogram are the multiples of its counts in lowest terms.
     lowest = counts // np.gcd.reduce(counts, axis=1, keepdims=True)
     labels = lowest.reshape(prompts, cells, 4).sum(axis=1)
@@ -57,7 +67,7 @@ def pooling_floor(key: PRNGKeyArray, cells: int, length: int, prompts: int) -> E
     weights = special.softmax(joint, axis=(1, 2)).sum(axis=2)
     bayes = np.tanh(np.outer(once[:, 1] - once[:, 0], np.arange(1, length + 1)) / 2)
     best = (weights * bayes).sum(axis=1, keepdims=True)
-    return Estimate.of((weights * (bayes - best) ** 2).sum(axis=1))
+    return (weights * (bayes - best) ** 2).sum(axis=1)
 
 
 def _tents(values: np.ndarray, nodes: ArrayLike) -> Float[np.ndarray, "... nodes"]:

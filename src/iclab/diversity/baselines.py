@@ -6,6 +6,7 @@ in float64 on the host.
 
 import warnings
 
+import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float, PRNGKeyArray
 from scipy import special
@@ -18,6 +19,7 @@ from iclab.diversity.tasks import check_examples
 Tasks = Float[np.ndarray, "*batch dim"]
 TRUSTED_SAMPLES = 100
 _STARTS, _CANDIDATES, _MOST_ITERATIONS = 16, 2000, 20_000
+_SAMPLES_PER_BATCH = 100_000
 
 
 class FewSamplesWarning(UserWarning):
@@ -74,7 +76,8 @@ def posterior_mean(
     """The Bayes estimate of w for a prior that is uniform on a cap.
 
     With noise, it weights `samples` draws from the prior by their likelihood. If they are worth
-    fewer than 100 equally weighted ones, it gives a `FewSamplesWarning`.
+    fewer than 100 equally weighted ones, it gives a `FewSamplesWarning`. Memory doesn't grow with
+    `samples`.
 
     With no noise it is the limit of small noise. That is the mean, in closed form, of the cap's
     tasks that fit the examples exactly. If there are none, it is the cap's best-fitting task, found
@@ -82,22 +85,49 @@ def posterior_mean(
     """
     xs, ys = _examples(xs, ys)
     noise = float(checks.non_negative_scalar("noise_std", noise_std))
-    count, dim = checks.count("samples", samples, least=1) if noise else _CANDIDATES, xs.shape[-1]
-    tasks = np.asarray(sphere.sample_band(key, dim, 0, half_angle_deg, count), np.float64)
-    angle, means, worth = np.radians(half_angle_deg), np.empty((*ys.shape[:-1], dim)), np.inf
-    for at in np.ndindex(ys.shape[:-1]):
-        if noise:
-            weights = _weights(xs[at], ys[at], tasks, noise)
-            means[at], worth = weights @ tasks, min(worth, 1 / (weights @ weights))
-        else:
-            exact = _mean_of_exact_fits(xs[at], ys[at], angle)
-            means[at] = _best_fit(xs[at], ys[at], tasks, angle) if exact is None else exact
+    if not noise:
+        return _noiseless_mean(key, xs, ys, half_angle_deg)
+    count = checks.count("samples", samples, least=1)
+    means, worth = _weighted_mean(key, xs, ys, half_angle_deg, noise, count)
     if worth < TRUSTED_SAMPLES:
         message = (
             f"for one prompt the {count:,} samples are worth only {worth:.0f}, so its estimate "
             "can't be trusted. Raise `samples`."
         )
         warnings.warn(message, FewSamplesWarning, stacklevel=2)
+    return means
+
+
+def _weighted_mean(
+    key: PRNGKeyArray, xs: np.ndarray, ys: np.ndarray, half_angle: float, noise: float, count: int
+) -> tuple[Tasks, float]:
+    """Importance sampling from the prior, and the least effective sample size of any prompt."""
+    shape, dim, size = ys.shape[:-1], xs.shape[-1], min(count, _SAMPLES_PER_BATCH)
+    # Each prompt's sums are kept relative to its largest weight so far, whose logarithm is `peak`.
+    peak, total, squares = np.full(shape, -np.inf), np.zeros(shape), np.zeros(shape)
+    sums = np.zeros((*shape, dim))
+    for first in range(0, count, size):
+        # The last batch is full too, and then cut, so that one shape is compiled.
+        batch_key = jax.random.fold_in(key, first) if first else key
+        tasks = np.asarray(sphere.sample_band(batch_key, dim, 0, half_angle, size), np.float64)
+        tasks = tasks[: count - first]
+        for at in np.ndindex(shape):
+            logs = -_misfits(xs[at], ys[at], tasks) / (2 * noise**2)
+            highest = max(peak[at], logs.max())
+            weights, rescale = np.exp(logs - highest), np.exp(peak[at] - highest)
+            peak[at], total[at] = highest, rescale * total[at] + weights.sum()
+            squares[at] = rescale**2 * squares[at] + weights @ weights
+            sums[at] = rescale * sums[at] + weights @ tasks
+    return sums / total[..., None], np.min(total**2 / squares, initial=np.inf)
+
+
+def _noiseless_mean(key: PRNGKeyArray, xs: np.ndarray, ys: np.ndarray, half_angle: float) -> Tasks:
+    dim, angle = xs.shape[-1], np.radians(half_angle)
+    tasks = np.asarray(sphere.sample_band(key, dim, 0, half_angle, _CANDIDATES), np.float64)
+    means = np.empty((*ys.shape[:-1], dim))
+    for at in np.ndindex(ys.shape[:-1]):
+        exact = _mean_of_exact_fits(xs[at], ys[at], angle)
+        means[at] = _best_fit(xs[at], ys[at], tasks, angle) if exact is None else exact
     return means
 
 
@@ -152,7 +182,7 @@ def _best_fit(xs: np.ndarray, ys: np.ndarray, tasks: np.ndarray, angle: float) -
     if np.ptp(tied, axis=0).max() < 0.01:
         return w[misfits.argmin()]
     message = f"several tasks of the cap fit equally well, and this averages only {len(tied)}"
-    warnings.warn(message, FewSamplesWarning, stacklevel=3)
+    warnings.warn(message, FewSamplesWarning, stacklevel=4)
     return tied.mean(axis=0)
 
 
