@@ -118,3 +118,10 @@ def test_the_papers_model_has_its_size_and_takes_a_few_steps(key, recipe, vocabu
 def test_a_bad_recipe_is_refused_by_name(name, value):
     with pytest.raises(InputError, match=name):
         contextual.Recipe(**{name: value})
+
+
+def test_a_checkpoint_knows_its_corpus_by_content(key, counting, tmp_path):
+    training.train(contextual.job(key, SMALL, counting, 2), tmp_path / "model", progress=False)
+    backwards = dataclasses.replace(counting, train=counting.train[::-1])
+    with pytest.raises(InputError, match="the corpus was"):
+        training.train(contextual.job(key, SMALL, backwards, 2), tmp_path / "model")

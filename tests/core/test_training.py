@@ -101,6 +101,32 @@ def test_a_killed_job_resumes_to_the_same_result(tmp_path, capsys):
     assert again.seconds == resumed.seconds > 0
 
 
+def test_a_job_goes_on_after_an_upgrade_and_records_both_versions(tmp_path):
+    with pytest.raises(DivergedError):
+        training.train(job(loss=lambda *_: jnp.nan), tmp_path / "model", progress=False)
+    stored = weights.read(tmp_path / "model")
+    stored.notes["versions"]["optax"] = "0.1"
+    weights.save(stored.path, stored.arrays, stored.notes)
+    with pytest.warns(UserWarning, match="optax was '0.1'"):
+        training.train(job(), stored.path, progress=False)
+    assert weights.read(stored.path).notes["versions"]["optax"] == f"0.1, then {optax.__version__}"
+
+
+@pytest.mark.parametrize(("config", "expected"), [({}, "bfloat16"), ({"dtype": "float32"}, None)])
+def test_a_job_keeps_its_type_unless_the_configuration_has_one(tmp_path, config, expected):
+    case = {"seed": 0}
+    experiment = experiments.TrainingExperiment(
+        "toy",
+        "A toy",
+        {"quick": {"grid": {"seed": [0]}} | config},
+        lambda *_: job(dtype="bfloat16"),
+        lambda *_: {},
+    )
+    experiments.run(experiment, "quick", tmp_path)
+    stored = weights.read(experiments.model_path(tmp_path / "toy.quick.json", case))
+    assert stored.notes["settings"].get("dtype") == expected
+
+
 def test_a_killed_experiment_resumes_and_keeps_every_model(tmp_path):
     kill_at(21, tmp_path, whole_experiment=True)
     assert experiments.training_seconds(toy(), "quick", tmp_path) > 0

@@ -83,8 +83,12 @@ def test_bayes_ridge_is_gaussian_conditioning(examples, noise_std, for_w):
 )
 def test_a_large_variance_hides_no_fault_among_the_small_ones(small_block, message):
     cov = np.diag([1e6, 0, 0])
-    cov[1:, 1:] = 1e-6 * np.array(small_block)
+    cov[1:, 1:] = small_block
     with pytest.raises(InputError, match=f"cov_x must be {message}"):
+        Regression.isotropic(3).replace(cov_x=cov)
+    # So small a fault could be float32's rounding of the large variance.
+    cov[1:, 1:] *= 1e-6
+    with pytest.warns(UserWarning, match=message):
         Regression.isotropic(3).replace(cov_x=cov)
     # Rounding error in place of a zero is no fault.
     Regression.isotropic(3).replace(cov_x=np.diag([1, 1, -2e-16]))

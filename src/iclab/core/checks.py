@@ -6,6 +6,7 @@ Shapes are always checked. Values are checked when they are known, which they ar
 
 import numbers
 import reprlib
+import warnings
 from collections.abc import Iterator, Mapping
 from types import ModuleType
 from typing import Any, TypeVar
@@ -16,13 +17,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from iclab.core.errors import InputError
+from iclab.core.errors import InputError, OutOfRangeError
 
 T = TypeVar("T")
 # Wide enough for a covariance that was computed in float32.
 _COVARIANCE_TOLERANCE = 1e-5
 # Wider, since a small variance may be a difference of large numbers.
 _CORRELATION_TOLERANCE = 1e-3
+_FLOAT32_ROUNDING = 2 * float(np.finfo(np.float32).eps)
 # A feature's scale is at least this share of the largest, so that rounding error isn't magnified.
 SMALLEST_SCALE = 1e-6
 
@@ -81,22 +83,29 @@ def covariance(name: str, value: ArrayLike, dim: int) -> Float[Array, "dim dim"]
     """The value as a symmetric, positive semi-definite matrix. It may be singular."""
     array = finite_array(name, value, (dim, dim))
     if (matrix := known(value)) is not None:
-        _check_covariance(name, "has", matrix, _COVARIANCE_TOLERANCE)
+        if fault := _covariance_fault(name, "has", matrix, _COVARIANCE_TOLERANCE):
+            raise InputError(fault)
         # Beside a large variance, any fault among the small ones passes for rounding error.
         scales = feature_scales(np, matrix)
         correlation = matrix / np.outer(scales, scales)
-        _check_covariance(name, "its correlation matrix has", correlation, _CORRELATION_TOLERANCE)
+        has = "its correlation matrix has"
+        if fault := _covariance_fault(name, has, correlation, _CORRELATION_TOLERANCE):
+            if _covariance_fault(name, has, matrix, _FLOAT32_ROUNDING):
+                raise InputError(fault)
+            message = f"{fault}. Beside the largest variance, this is taken for rounding error."
+            warnings.warn(message, stacklevel=2)
     return array
 
 
-def _check_covariance(name: str, has: str, matrix: np.ndarray, tolerance: float) -> None:
+def _covariance_fault(name: str, has: str, matrix: np.ndarray, tolerance: float) -> str | None:
     if np.abs(matrix - matrix.T).max() > tolerance * np.abs(matrix).max():
-        raise InputError(f"{name} must be symmetric, as a covariance matrix is")
+        return f"{name} must be symmetric, as a covariance matrix is"
     eigenvalues = np.linalg.eigvalsh(matrix)
     if eigenvalues[0] < -tolerance * np.abs(eigenvalues).max():
-        raise InputError(
+        return (
             f"{name} must be positive semi-definite, but {has} the eigenvalue {eigenvalues[0]:.3g}"
         )
+    return None
 
 
 def index(name: str, value: Any, shape: tuple[int, ...]) -> None:
@@ -105,7 +114,7 @@ def index(name: str, value: Any, shape: tuple[int, ...]) -> None:
         try:
             np.broadcast_to(False, shape)[value]
         except IndexError as error:
-            raise InputError(f"{name} is not a valid index: {error}") from None
+            raise OutOfRangeError(f"{name} is not a valid index: {error}") from None
 
 
 def finite_result(result: T, cause: str) -> T:

@@ -9,6 +9,10 @@ class InputError(IclabError, ValueError):
     """An argument or a file is not what the function needs."""
 
 
+class OutOfRangeError(InputError, IndexError):
+    """An index lies past the end of an array."""
+
+
 class OtherSettingsError(InputError):
     """A checkpoint belongs to a run with other settings, data or weights."""
 

@@ -23,7 +23,7 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from tqdm import tqdm
 
-from iclab.core import checks, devices, precision, weights
+from iclab.core import checks, devices, digests, precision, versions, weights
 from iclab.core.errors import DivergedError, InputError
 
 Checkpoints = Sequence[str | Path | None] | None
@@ -180,6 +180,7 @@ class _Run:
         if precision.check_dtype(job.dtype) != "float32":
             identity["dtype"] = job.dtype
         self.identity = json.loads(json.dumps(identity, default=lambda array: array.tolist()))
+        self.versions = versions.installed(versions.FOR_TRAINING)
         optimizer = job.optimizer.init(eqx.filter(job.model, eqx.is_inexact_array))
         losses, step = jnp.zeros(job.steps), jnp.zeros((), jnp.int32)
         self.state = _State(job.model, optimizer, losses, step, job.carry)
@@ -191,12 +192,14 @@ class _Run:
         return int(self.state.step)
 
     def _resume(self, stored: weights.Stored) -> None:
-        if changed := checks.differences(stored.notes.get("settings", {}), self.identity):
-            raise InputError(
-                f"{stored.path} was made with other settings: {changed}. "
-                "Move it away, or choose another place, to start afresh."
-            )
+        remedy = "Move it away, or choose another place, to start afresh."
+        digests.check_same_run(stored.path, stored.notes.get("settings", {}), self.identity, remedy)
         finished = stored.arrays["step"] == self.job.steps
+        recorded = stored.notes.get("versions", {})
+        if finished:
+            self.versions = recorded
+        else:
+            self.versions = versions.continued(stored.path, recorded, self.versions)
         self.state = stored.fill(self.state._replace(optimizer=None) if finished else self.state)
         self.seconds = stored.notes["seconds"]
 
@@ -204,9 +207,8 @@ class _Run:
         if self.checkpoint:
             finished = self.step == self.job.steps
             state = self.state._replace(optimizer=None) if finished else self.state
-            weights.save(
-                self.checkpoint, state, {"settings": self.identity, "seconds": self.seconds}
-            )
+            notes = {"settings": self.identity, "versions": self.versions, "seconds": self.seconds}
+            weights.save(self.checkpoint, state, notes)
 
     def advance(self, sharing: int = 1) -> Float[np.ndarray, " steps"]:
         """Take about a second's steps, among `sharing` running jobs, and return their losses."""
