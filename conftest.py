@@ -28,13 +28,12 @@ def fetch_data(name):
 
 def fetch_model(name):
     from iclab.llm import export
-    from iclab.llm.checkpoint import ADAPTER_FILE, Checkpoint
+    from iclab.llm.checkpoint import Checkpoint
 
     # Every file, or a progress bar or the hub's advice would turn up in a cell's output.
     checkpoint = Checkpoint(MODELS[name])
     checkpoint.weight_files()
     export.companions(checkpoint)
-    checkpoint.find(ADAPTER_FILE)
 
 
 def reach_the_package_index():

@@ -132,9 +132,11 @@ def test_a_measurement_that_is_nan_is_named_with_its_case(tmp_path):
 
 
 def test_the_draft_of_a_killed_write_is_cleared_by_the_next(tmp_path):
-    (tmp_path / ".toy.quick.partial.77.tmp").write_text("half")
+    of_another_file = ".toy.quick.partial.5.77.tmp"
+    for name in (".toy.quick.partial.77.tmp", of_another_file):
+        (tmp_path / name).write_text("half")
     experiments.run(toy(), "quick", tmp_path)
-    assert [path.name for path in tmp_path.iterdir()] == ["toy.quick.json"]
+    assert {path.name for path in tmp_path.iterdir()} == {"toy.quick.json", of_another_file}
 
 
 def test_no_two_cases_or_purposes_share_a_key_or_its_children():

@@ -1,7 +1,7 @@
 """Writing a file so that a crash leaves the old one or the new one, never half of either."""
 
-import glob
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -24,8 +24,10 @@ def write_atomically(path: Path, content: bytes) -> None:
     """Write beside `path`, then rename over it. Missing folders are created."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # A program that was killed while it wrote has left its draft.
-    for stale in path.parent.glob(f".{glob.escape(path.name)}.*.tmp"):
-        stale.unlink(missing_ok=True)
+    drafts = re.compile(rf"\.{re.escape(path.name)}\.\d+\.tmp")
+    for file in path.parent.glob(".*.tmp"):
+        if drafts.fullmatch(file.name):
+            file.unlink(missing_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         with draft.open("wb") as file:

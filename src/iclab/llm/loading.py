@@ -19,7 +19,7 @@ from iclab.llm.checkpoint import (
     Tensors,
     damaged,
 )
-from iclab.llm.hub import NotCachedError
+from iclab.llm.hub import PINNED, NotCachedError
 from iclab.llm.models import LanguageModel
 from iclab.llm.settings import Settings
 from iclab.llm.text import TextCodec
@@ -75,6 +75,9 @@ def load(
 
 def _refuse_adapter(checkpoint: Checkpoint) -> None:
     """transformers would apply an adapter, so the weights alone are not the model."""
+    # The book's models have none. A mirror's answer isn't cached, so it would be asked every time.
+    if checkpoint.commit in PINNED.values():
+        return
     # A cache that is used offline may not know that a model has none.
     with contextlib.suppress(NotCachedError):
         if checkpoint.find(ADAPTER_FILE):
