@@ -25,9 +25,9 @@ def write_atomically(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     # A program that was killed while it wrote has left its draft.
     drafts = re.compile(rf"\.{re.escape(path.name)}\.\d+\.tmp")
-    for file in path.parent.glob(".*.tmp"):
-        if drafts.fullmatch(file.name):
-            file.unlink(missing_ok=True)
+    for hidden in path.parent.glob(".*.tmp"):
+        if drafts.fullmatch(hidden.name):
+            hidden.unlink(missing_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
         with draft.open("wb") as file:
