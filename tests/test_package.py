@@ -25,6 +25,7 @@ before = dict(jax.config.values)
 import iclab.catalog, iclab.cli, iclab.core.sliders
 assert {name: jax.config.values[name] for name in before} == before
 optional = "torch transformers ipywidgets pooch huggingface_hub pyarrow openpyxl markdown_it"
+optional += " pandas sklearn"
 loaded = set(optional.split()) & set(sys.modules)
 assert not loaded, loaded
 """
