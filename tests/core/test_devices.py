@@ -118,5 +118,5 @@ def test_the_command_runs_as_two_processes_and_one_of_them_reports(tmp_path):
 def test_an_item_is_handed_over_once_the_next_has_been_started(count):
     started = []
     items = (started.append(item) or item for item in range(count))
-    seen = [(item, len(started)) for item in devices.one_ahead(items)]
+    seen = [(item, len(started)) for item in devices.prefetch(items)]
     assert seen == [(item, min(item + 2, count)) for item in range(count)]

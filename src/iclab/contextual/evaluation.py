@@ -113,7 +113,7 @@ def read_through(model: WordModel, text: corpora.Tokens, chunk: int = CHUNK) -> 
     is_row = text.ndim == 1 and text.size and np.issubdtype(text.dtype, np.integer)
     if not is_row or text.min() < 0 or text.max() >= vocabulary:
         raise InputError(f"a text must be a non-empty row of ids from 0 to {vocabulary - 1}")
-    for started in devices.one_ahead(_started(model, text, chunk)):
+    for started in devices.prefetch(_started(model, text, chunk)):
         yield jax.tree.map(np.asarray, started).first(len(started.targets))
 
 

@@ -136,7 +136,7 @@ class Frozen:
             for _ in heads
         ]
         batches = self._predicted(heads, text, tqdm(starts, "scoring", disable=not progress))
-        for window, targets, by_head in devices.one_ahead(batches):
+        for window, targets, by_head in devices.prefetch(batches):
             for padded, score in zip(by_head, scores, strict=True):
                 found = Predictions(*(np.asarray(part)[: len(targets)] for part in padded))
                 score.nll[window] += found.nll.sum(dtype=np.float64)

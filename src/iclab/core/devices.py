@@ -64,13 +64,16 @@ def spread(work: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[O
             pool.shutdown(wait=False, cancel_futures=True)
 
 
-def one_ahead(items: Iterable[Item]) -> Iterator[Item]:
+def prefetch(items: Iterable[Item]) -> Iterator[Item]:
     """Each item, once the next has been started, so that a device works while the host reads."""
     held: list[Item] = []
     for item in items:
         yield from held
         held = [item]
     yield from held
+
+
+one_ahead = prefetch  # The released name.
 
 
 def join(
