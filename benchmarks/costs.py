@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from tabulate import tabulate
 
 import flops
 from iclab import catalog, llm
@@ -135,11 +136,12 @@ BY_CASE: dict[str, Callable[[Config, Case], float]] = {
 }
 
 if __name__ == "__main__":
-    print("| Experiment | Cases | Operations |\n| --- | --- | --- |")
+    rows = []
     for name, experiment in catalog.EXPERIMENTS.items():
         config = experiments.configuration(experiment, "paper")
         if isinstance(experiment, experiments.TrainingExperiment):
             cost = f"{trained(experiment, config):.1e}"
         else:
             cost = f"about {sum(BY_CASE[name](config, case) for case in cases(config)):.0e}"
-        print(f"| `{name}` | {len(cases(config))} | {cost.replace('e+', 'e')} |", flush=True)
+        rows.append([f"`{name}`", len(cases(config)), cost.replace("e+", "e")])
+    print(tabulate(rows, ["Experiment", "Cases", "Operations"], "github", disable_numparse=True))

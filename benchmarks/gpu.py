@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 import typer
+from tabulate import tabulate
 
 from iclab import bayes, diversity, llm, llr, temperature
 from iclab.core import devices, fused, training
@@ -18,10 +19,10 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 def closed_form(_: str) -> Any:
     weights = temperature.pretrained_weights(temperature.Regression.isotropic(50), 250)
-    law = temperature.Regression.isotropic(50, input_var=2.0)
+    distribution = temperature.Regression.isotropic(50, input_var=2.0)
     # Outside jit, NumPy would evaluate it.
     error = jax.jit(temperature.error, static_argnames="exact")
-    return error(weights, law, 250, np.array([1.0, 2.4]), exact=True)
+    return error(weights, distribution, 250, np.array([1.0, 2.4]), exact=True)
 
 
 def posterior(_: str) -> Any:
@@ -72,13 +73,14 @@ def require_a_gpu(anyway: bool = False) -> None:
 @app.command()
 def parity() -> None:
     """Compare the GPU, at its default precision and in bfloat16, with the CPU."""
-    failed = False
+    rows, failed = [], False
     for compute, dtype, tolerance in CHECKS:
         with jax.default_device(jax.devices("cpu")[0]):
             expected = np.asarray(compute("float32"))
         gap = abs(np.asarray(compute(dtype)) - expected).max() / abs(expected).max()
         failed |= not gap <= tolerance
-        print(f"{compute.__name__:<16}{dtype:<10}differs by {gap:.1e}, and may by {tolerance:.0e}")
+        rows.append([compute.__name__, dtype, gap, tolerance])
+    print(tabulate(rows, ["check", "type", "difference", "tolerance"], floatfmt=".1e"))
     if failed:
         sys.exit("The GPU and the CPU disagree.")
 

@@ -1,4 +1,4 @@
-"""Racing the library against its peers: one process for each side, taking turns."""
+"""Benchmarking the library against its peers: one process for each side, taking turns."""
 
 import contextlib
 import functools
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
+from tabulate import tabulate
 
 T = TypeVar("T")
 # Sides share a GPU, so none may claim most of its memory in advance.
@@ -30,7 +31,7 @@ class Work(NamedTuple):
     turn: Callable[[], object]
     units: float
     answer: Callable[[], Any]
-    flops: Callable[[], float] = float
+    flops: Callable[[], float] = lambda: 0.0
     warm: bool = False
 
 
@@ -103,7 +104,7 @@ def close(tolerance: float) -> Callable[[Any, Any], bool]:
     return lambda ours, theirs: bool(np.allclose(ours, theirs, rtol=0, atol=tolerance))
 
 
-def race(
+def benchmark(
     title: str, sides: Mapping[str, Side], agree: Callable[[Any, Any], bool], turns: int = 5
 ) -> None:
     """Print a row for each side. The first side is ours, and a ratio is a side's time over it."""
@@ -119,18 +120,24 @@ def race(
         rounds = [{n: workers[n].submit(_turn).result() for n in sides} for _ in range(turns)]
         peaks = {name: workers[name].submit(peak_gib).result() for name in sides}
 
-    print(f"{title}\n{'':<26}{'median (range)':>28}{'ratio':>8}{'warm-up':>9}{'peak':>10}  of rate")
+    rows = []
     for name, (first, units, flops, _) in started.items():
         times = [turn[name] / units for turn in rounds]
         median = statistics.median(times)
         ratio = median * started[ours][1] / statistics.median(turn[ours] for turn in rounds)
         warm_up = max(0.0, first - median * units)
-        share = f"{flops / median / rate:>9.0%}" if flops else ""
-        print(
-            f"  {name:<24}{_spread(times):>28}{ratio:>8.2f}{warm_up:>7.1f} s"
-            f"{peaks[name]:>6.2f} GiB{share}"
+        rows.append(
+            {
+                "side": name,
+                "median (range)": _spread(times),
+                "ratio": f"{ratio:.2f}",
+                "warm-up": f"{warm_up:.1f} s",
+                "peak": f"{peaks[name]:.2f} GiB",
+                "of rate": f"{flops / median / rate:.0%}" if flops else "",
+            }
         )
-    print(flush=True)
+    table = tabulate(rows, "keys", disable_numparse=True, stralign="right", colalign=["left"])
+    print(f"{title}\n{table}\n", flush=True)
 
 
 def _spread(times: list[float]) -> str:

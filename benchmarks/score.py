@@ -130,5 +130,7 @@ if __name__ == "__main__":
     sides = {"iclab": with_iclab, "transformers' cache": with_prefix_cache, "lm-eval": lm_eval}
     for asked, names in ((one, sides), (four, ("iclab", "lm-eval"))):
         title = f"{QUESTIONS} SciQ questions on {MODEL}, {len(asked[0][1])} answer(s) each"
-        harness.race(title, {n: functools.partial(sides[n], asked) for n in names}, agree, TURNS)
+        harness.benchmark(
+            title, {n: functools.partial(sides[n], asked) for n in names}, agree, TURNS
+        )
     harness.growth("Questions", many_questions, 32)

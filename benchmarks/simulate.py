@@ -20,10 +20,10 @@ def problem(length: int) -> tuple[temperature.Weights, temperature.Regression]:
 
 
 def with_iclab(length: int, prompts: int = 500_000) -> harness.Work:
-    weights, law = problem(length)
+    weights, test = problem(length)
 
     def estimate(key: Any) -> Estimate:
-        return temperature.simulate(key, weights, law, length, TAU, prompts)
+        return temperature.simulate(key, weights, test, length, TAU, prompts)
 
     def turn() -> Estimate:
         return jax.device_get(estimate(jax.random.key(0)))
@@ -35,17 +35,17 @@ def with_iclab(length: int, prompts: int = 500_000) -> harness.Work:
 
 
 def with_numpy(
-    layer: temperature.Weights, law: temperature.Regression, length: int
+    layer: temperature.Weights, test: temperature.Regression, length: int
 ) -> harness.Work:
     """Whole prompts in float32, in batches that stay in the processor's cache."""
     batch, prompts = 10_000 // length, 1_000_000 // length
-    root_x, root_w = np.linalg.cholesky(law.cov_x).T, np.linalg.cholesky(law.cov_w).T
+    root_x, root_w = np.linalg.cholesky(test.cov_x).T, np.linalg.cholesky(test.cov_w).T
 
     def errors(rng: np.random.Generator) -> np.ndarray:
-        w = law.mean_w + rng.standard_normal((batch, DIM), np.float32) @ root_w
-        x = law.mean_x + rng.standard_normal((batch * length, DIM), np.float32) @ root_x
+        w = test.mean_w + rng.standard_normal((batch, DIM), np.float32) @ root_w
+        x = test.mean_x + rng.standard_normal((batch * length, DIM), np.float32) @ root_x
         x = x.reshape(batch, length, DIM)
-        noise = law.noise_std * rng.standard_normal((batch, length), np.float32)
+        noise = test.noise_std * rng.standard_normal((batch, length), np.float32)
         y = (x @ w[..., None])[..., 0] + noise
         label = y[:, -1].copy()
         y[:, -1] = 0
@@ -66,5 +66,7 @@ if __name__ == "__main__":
             "iclab": functools.partial(with_iclab, length),
             "NumPy": functools.partial(with_numpy, *harness.apart(problem, length), length),
         }
-        harness.race(f"Part I, one prompt at d = {DIM}, l = {length}", sides, Estimate.agrees_with)
+        harness.benchmark(
+            f"Part I, one prompt at d = {DIM}, l = {length}", sides, Estimate.agrees_with
+        )
     harness.growth("Prompts", functools.partial(with_iclab, 250), 1_000_000)

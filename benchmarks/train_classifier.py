@@ -59,7 +59,7 @@ if __name__ == "__main__":
         "PyTorch, eager": functools.partial(peer, False),
         "torch.compile": functools.partial(peer, True),
     }
-    harness.race(
+    harness.benchmark(
         "Part III, one training step", sides, harness.close(harness.apart(harness.rounding))
     )
     harness.growth("Steps", with_iclab, 50)

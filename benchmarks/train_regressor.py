@@ -75,4 +75,4 @@ if __name__ == "__main__":
             "iclab, two side by side": functools.partial(with_iclab, size, 2),
             "transformers' GPT-2": functools.partial(with_gpt2, size, *harness.apart(start, size)),
         }
-        harness.race(f"Part IV, one training step of the {size} model", sides, agree)
+        harness.benchmark(f"Part IV, one training step of the {size} model", sides, agree)
