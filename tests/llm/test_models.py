@@ -113,6 +113,8 @@ def test_bad_arguments_are_named(model, call, message):
 CALLS = [
     lambda model, tau: model.logits([3, 4, 5], tau),
     lambda model, tau: model.hidden([3, 4, 5], tau),
+    lambda model, tau: model.activations([3, 4, 5], tau),
+    lambda model, tau: model.hidden_states(["the cat"], temperature=tau, progress=False),
     lambda model, tau: model.log_likelihood("the cat", [" sat"], tau),
     lambda model, tau: model.grade([("the cat", " sat")], tau),
     lambda model, tau: model.generate("the cat", 2, tau),

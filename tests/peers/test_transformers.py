@@ -23,8 +23,8 @@ LLAMA3_ROPE = {
 IDS = np.random.default_rng(0).integers(300, size=300)
 
 
-def reference(source):
-    return AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32).eval()
+def reference(source, **options):
+    return AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32, **options).eval()
 
 
 @torch.no_grad()
@@ -86,6 +86,56 @@ def test_each_setting_gives_the_same_logits(tmp_path, base, change):
     by_head = np.random.default_rng(1).uniform(0.6, 1.6, (model.layers, model.heads))
     assert_same_logits(model.logits(IDS), reference_logits(tmp_path, IDS))
     assert_same_logits(model.logits(IDS, by_head), reference_logits(tmp_path, IDS, by_head))
+
+
+@torch.no_grad()
+def assert_same_inside(source, text):
+    """Attention patterns, hidden states, and the logits with head 1 of layer 1 set to zero."""
+    model, peer = llm.load(source), reference(source, attn_implementation="eager")
+    ids = model.codec.encode(text)
+    assert len(ids) > 256
+    theirs = peer(torch.tensor([ids]), output_attentions=True, output_hidden_states=True)
+    seen = model.activations(ids)
+    assert len(theirs.attentions) == model.layers
+    for layer, pattern in enumerate(theirs.attentions):
+        expected = pattern[0].numpy().swapaxes(0, 1)
+        np.testing.assert_allclose(seen[f"{layer}.pattern"], expected, atol=1e-4, strict=True)
+
+    sites = ["embedding", *(f"{layer}.output" for layer in range(model.layers - 1))]
+    packed = model.hidden_states([text[:20], text], ["embedding", *range(model.layers)], None)[1]
+    *before_last, last = (states[0].numpy() for states in theirs.hidden_states)
+    for index, (site, expected) in enumerate(zip(sites, before_last, strict=True)):
+        for ours in (seen[site], packed[:, index]):
+            # Row by row, since GPT-2's first token has far larger states than the others.
+            assert (np.abs(ours - expected).max(1) < 1e-4 * np.ptp(expected, axis=1)).all()
+    assert_same_logits(model.hidden(ids), last)
+    assert_same_logits(model.read(packed[:, -1]), theirs.logits[0].numpy())
+
+    def zero_ours(site, value):
+        return value.at[:, 1].set(0) if site == "1.heads" else value
+
+    def zero_theirs(_, inputs):
+        inputs[0].view(len(ids), model.heads, -1)[:, 1] = 0
+
+    if peer.config.model_type == "gpt2":
+        peer.transformer.h[1].attn.c_proj.register_forward_pre_hook(zero_theirs)
+    else:
+        peer.model.layers[1].self_attn.o_proj.register_forward_pre_hook(zero_theirs)
+    ablated = peer(torch.tensor([ids])).logits[0].numpy()
+    assert np.abs(ablated - theirs.logits[0].numpy()).max() > 1e-3 * np.ptp(ablated)
+    assert_same_logits(model.logits(ids, hook=zero_ours), ablated)
+
+
+@pytest.mark.parametrize("settings", [GPT2, LLAMA | {"head_dim": 12}], ids=["gpt2", "llama"])
+def test_the_sites_of_tiny_models_agree(tmp_path, settings):
+    save_random(tmp_path, settings)
+    assert_same_inside(tmp_path, " ".join(map(str, range(100))))
+
+
+@pytest.mark.download("gpt2")
+def test_the_sites_of_gpt2_agree():
+    text = " ".join(f"The cat sat on mat number {number}." for number in range(33))
+    assert_same_inside("openai-community/gpt2", text)
 
 
 @pytest.mark.parametrize("scaling", [None, {"type": "linear", "factor": 3.0}, LLAMA3_ROPE])

@@ -7,6 +7,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from iclab.core import devices, fused
@@ -38,7 +39,7 @@ def _frozen_product(x: Array, weight: Array, transposed: Array) -> Array:
 
 _frozen_product.defvjp(
     lambda x, weight, transposed: (_product(x, weight), transposed),
-    lambda transposed, slope: (_product(slope, transposed), None, None),
+    lambda transposed, cotangent: (_product(cotangent, transposed), None, None),
 )
 
 
@@ -85,21 +86,38 @@ class Attention(eqx.Module):
     def __call__(
         self, x: Hidden, chunk: Chunk, cache: LayerCache, scale: Float[Array, " heads"]
     ) -> tuple[Hidden, LayerCache]:
-        queries, keys = self.queries_and_keys(x, chunk, scale)
-        values = self._split(self.value(x))
+        queries, keys, values = self.project(x, chunk, scale)
         all_keys = jnp.concatenate([cache[0], keys], axis=1)
         all_values = jnp.concatenate([cache[1], values], axis=1)
 
         mixed = self._mix(queries, all_keys, all_values, jnp.asarray(chunk.visible))
-        if self.head_gains is not None:
-            mixed = mixed * self.head_gains[:, None, None]
 
         if cache[0].size:
             cache = (
                 cache[0].at[:, chunk.slots].set(keys, mode="drop"),
                 cache[1].at[:, chunk.slots].set(values, mode="drop"),
             )
-        return self.output(mixed.swapaxes(0, 1).reshape(len(x), -1)), cache
+        return self.combine(mixed), cache
+
+    def project(
+        self, x: Hidden, chunk: Chunk, scale: Float[Array, " heads"]
+    ) -> tuple[Heads, Heads, Heads]:
+        """The queries, which hold the scale, and the keys and values."""
+        return *self.queries_and_keys(x, chunk, scale), self._split(self.value(x))
+
+    def scores(
+        self, queries: Heads, keys: Heads, visible: Bool[Array | np.ndarray, "tokens keys"]
+    ) -> Float[Array, "groups rows keys"]:
+        """The masked scores. The heads that share keys have their rows one after another."""
+        scores = queries.reshape(len(keys), -1, self.head_dim) @ keys.mT
+        mask = jnp.tile(jnp.where(visible, 0.0, -jnp.inf), (len(queries) // len(keys), 1))
+        return scores + mask[None]
+
+    def combine(self, heads: Heads) -> Hidden:
+        """The heads' outputs, times their gains if they have any, through the output matrix."""
+        if self.head_gains is not None:
+            heads = heads * self.head_gains[:, None, None]
+        return self.output(heads.swapaxes(0, 1).reshape(heads.shape[1], -1))
 
     def _mix(
         self, queries: Heads, keys: Heads, values: Heads, visible: Bool[Array, "tokens keys"]
@@ -107,9 +125,7 @@ class Attention(eqx.Module):
         if self.key.weight.dtype == jnp.bfloat16 and fused.applies(self.head_dim, visible.shape):
             queries, keys, values = (part.swapaxes(0, 1) for part in (queries, keys, values))
             return fused.attend(queries, keys, values, visible).swapaxes(0, 1)
-        scores = queries.reshape(len(keys), -1, self.head_dim) @ keys.mT
-        mask = jnp.tile(jnp.where(visible, 0.0, -jnp.inf), (len(queries) // len(keys), 1))
-        scores = scores + mask[None]
+        scores = self.scores(queries, keys, visible)
         # Softmax, with its division put after the product, where there are fewer numbers.
         weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
         return (weights @ values / weights.sum(-1, keepdims=True)).reshape(queries.shape)
@@ -157,6 +173,18 @@ class Block(eqx.Module):
     feed_forward: FeedForward
     score_scale: Float[Array, ""]
 
+    def add_attention(
+        self, x: Hidden, chunk: Chunk, cache: LayerCache, temperature: Float[Array, " heads"]
+    ) -> tuple[Hidden, LayerCache]:
+        """The residual stream after attention, and the cache for the next chunk."""
+        scale = self.score_scale / temperature
+        attended, cache = self.attention(self.attention_norm(x), chunk, cache, scale)
+        return x + attended, cache
+
+    def add_feed_forward(self, x: Hidden) -> Hidden:
+        """The residual stream after the feed-forward sublayer."""
+        return x + self.feed_forward(self.feed_forward_norm(x))
+
 
 # Compiling one block, not the stack, keeps compile time and memory independent of depth.
 # A gradient keeps the linear maps' outputs and recomputes the scores, which are far more.
@@ -167,10 +195,8 @@ def run_block(
     block: Block, x: Hidden, chunk: Chunk, cache: LayerCache, temperature: Float[Array, " heads"]
 ) -> tuple[Hidden, LayerCache]:
     """One layer's output for a chunk, and its cache for the next chunk."""
-    scale = block.score_scale / temperature
-    attended, cache = block.attention(block.attention_norm(x), chunk, cache, scale)
-    x = x + attended
-    return x + block.feed_forward(block.feed_forward_norm(x)), cache
+    x, cache = block.add_attention(x, chunk, cache, temperature)
+    return block.add_feed_forward(x), cache
 
 
 @full_precision

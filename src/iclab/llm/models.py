@@ -8,11 +8,15 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
+from tqdm import tqdm
 
-from iclab.core import checks
+from iclab.core import checks, hooks
 from iclab.core.errors import InputError
+from iclab.core.hooks import Hook, unchanged
+from iclab.llm import prefix_tree
 from iclab.llm.checkpoint import Checkpoint
 from iclab.llm.decoder import Decoder, Hidden
+from iclab.llm.hidden_states import POOLS, depth_of, encode_all, pooled_states, stream_site
 from iclab.llm.matching import exact_match
 from iclab.llm.reader import Progress, Reader
 from iclab.llm.text import TextCodec
@@ -61,6 +65,11 @@ class LanguageModel:
         return self.decoder.heads
 
     @property
+    def width(self) -> int:
+        """The size of a token's residual stream."""
+        return self.decoder.embedding.shape[1]
+
+    @property
     def window(self) -> int:
         """The most tokens that the model can read."""
         return self.decoder.window
@@ -70,17 +79,144 @@ class LanguageModel:
         # The token that ends the line is predicted, but never read.
         return len(self.codec.demonstrate(prompt, answer).ids) - 1 <= self.window
 
-    def logits(self, ids: Any, temperature: Any = 1.0) -> Float[Array, "tokens vocabulary"]:
-        """The next token's logits after each of the tokens `ids`."""
-        reader = self._reader(temperature)
-        chunks = [self.decoder.logits(states) for states in reader.states(_row(ids))]
-        return reader.checked(jnp.concatenate(chunks)[: len(ids)])
+    def logits(
+        self, ids: Any, temperature: Any = 1.0, hook: Hook = unchanged
+    ) -> Float[Array, "tokens vocabulary"]:
+        """The next token's logits after each token. Calling the model does the same.
 
-    def hidden(self, ids: Any, temperature: Any = 1.0) -> Hidden:
-        """The states h after the last normalisation: the logits are ``h @ unembedding.T``."""
+        Args:
+            ids: One row of token ids, such as ``model.codec.encode(text)``.
+            temperature: Divides the attention scores.
+            hook: Called as ``hook(site, value)`` at each site of `iclab.core.hooks`, once, for the
+                whole sequence. The model goes on with what it returns. It runs as plain Python, so
+                it may have side effects, and ``jax.grad`` passes through it. With a hook, a layer's
+                whole attention pattern is held in memory.
+
+        Returns:
+            A row of logits for each token.
+        """
         reader = self._reader(temperature)
-        states = jnp.concatenate(reader.states(_row(ids)))
-        return reader.checked(self.decoder.final_norm(states[: len(ids)]))
+        chunks = [self.decoder.logits(states) for states in reader.states(_row(ids), hook)]
+        return reader.checked(jnp.concatenate(chunks)[: len(ids)], hook)
+
+    __call__ = logits
+
+    def hidden(self, ids: Any, temperature: Any = 1.0, hook: Hook = unchanged) -> Hidden:
+        """The states h after the last normalisation: the logits are ``h @ unembedding.T``.
+
+        Args:
+            ids: One row of token ids.
+            temperature: Divides the attention scores.
+            hook: Reads or changes the value at each site, as in `logits`.
+
+        Returns:
+            A state for each token. They are transformers' ``hidden_states[-1]``.
+        """
+        reader = self._reader(temperature)
+        states = jnp.concatenate(reader.states(_row(ids), hook))
+        return reader.checked(self.decoder.final_norm(states[: len(ids)]), hook)
+
+    def activations(
+        self, ids: Any, temperature: Any = 1.0, sites: Iterable[str] | None = None
+    ) -> dict[str, Array]:
+        """The value at every site that a hook sees, or at some of them.
+
+        Args:
+            ids: One row of token ids.
+            temperature: Divides the attention scores.
+            sites: The names of the sites to keep, or None for all. Layers after the last of them
+                are not run.
+
+        Returns:
+            Each site's value, in the order in which the model visits them. For layer 5,
+            "5.pattern" is (tokens, heads, keys) and "5.heads" is (tokens, heads, head width).
+            "embedding", "5.attended" and "5.output" are (tokens, width). Heads are query heads.
+        """
+        known = hooks.site_names(self.layers)
+        if isinstance(sites, str):
+            sites = [sites]
+        wanted = known if sites is None else list(sites)
+        hooks.check_sites(wanted, known)
+        seen: dict[str, Array] = {}
+
+        def record(site: str, value: Array) -> Array:
+            if site in wanted:
+                seen[site] = value
+            return value
+
+        reader = self._reader(temperature)
+        reader.checked(reader.hooked_states(_row(ids), record, depth_of(wanted))[: len(ids)])
+        return seen
+
+    def read(self, stream: Any) -> Float[Array, "*rows vocabulary"]:
+        """The logits of a residual stream. Applied to an early layer, it is the logit lens.
+
+        Args:
+            stream: States before the last normalisation, with any axes before their width.
+
+        Returns:
+            The logits after the last normalisation and the unembedding, with the same first axes.
+        """
+        stream = checks.finite_array("stream", stream).astype(jnp.float32)
+        if stream.shape[-1:] != (self.width,):
+            raise InputError(
+                f"stream must have a last axis of {self.width}, but has the shape {stream.shape}"
+            )
+        rows = stream.reshape(-1, self.width)
+        padded = jnp.pad(rows, ((0, prefix_tree.padded_size(len(rows)) - len(rows)), (0, 0)))
+        logits = self._reader(1.0).checked(self.decoder.logits(padded)[: len(rows)])
+        return logits.reshape(*stream.shape[:-1], logits.shape[1])
+
+    def hidden_states(
+        self,
+        texts: Iterable[str],
+        layers: int | str | Iterable[int | str] | None = None,
+        pool: str | None = "last",
+        temperature: Any = 1.0,
+        progress: bool = True,
+    ) -> Any:
+        """The residual stream of many texts, at any layers. A shared prefix is computed once.
+
+        Layer i is the site "i.output", which is transformers' ``hidden_states[i + 1]``, and
+        "embedding" is its ``hidden_states[0]``. The last layer differs: transformers gives it after
+        the last normalisation, as `hidden` does, and here it is before.
+
+        Args:
+            texts: The strings. A special token's name in one is read as plain text. All are
+                checked before any is run, and an error gives the row, counted from 0.
+            layers: A layer or a list of layers, by default the last. Each is a number from 0, a
+                negative number that counts from the end, or a site of the residual stream such as
+                "embedding" or "3.attended". Layers after the deepest of them are not run.
+            pool: "last" for the state of a text's last token, "mean" for the mean over its tokens,
+                or None for every token's. The tokens include one that begins a text, if the
+                tokenizer adds it.
+            temperature: Divides the attention scores.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            A float32 NumPy array in the order of `texts`: (texts, width) for one layer, and
+            (texts, layers, width) for a list. With ``pool=None`` it is a list that has an array for
+            each text, (tokens, width) or (tokens, layers, width).
+        """
+        if pool not in POOLS:
+            raise InputError(f"pool must be 'last', 'mean' or None, but got {pool!r}")
+        if isinstance(layers, np.ndarray | Array):
+            layers = layers.tolist()
+        if isinstance(layers, str) or not isinstance(layers, Iterable):
+            single, sites = True, [stream_site(-1 if layers is None else layers, self.layers)]
+        else:
+            single, sites = False, [stream_site(layer, self.layers) for layer in layers]
+        checks.count("the number of layers", len(sites), least=1)
+        by_head = self.by_head(temperature)
+        sequences = encode_all(self.codec, texts, self.window)
+
+        with tqdm(desc="states", total=len(sequences), unit="text", disable=not progress) as bar:
+            found = pooled_states(self.decoder, sequences, sites, pool, by_head, bar.update)
+        if not all(np.isfinite(states).all() for states in found):
+            raise self._reader(temperature).not_finite()
+        if not single:
+            return found
+        return found[:, 0] if pool else [states[:, 0] for states in found]
 
     def log_likelihood(
         self, context: str, continuations: Sequence[str], temperature: Any = 1.0

@@ -5,6 +5,7 @@ outside its chunk all lie on one path, the one to the last node of the chunk bef
 key-value cache with one slot for each depth serves any number of sequences.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -81,14 +82,22 @@ def cache_capacity(length: int) -> int:
     return three_quarters if three_quarters >= max(length, 512) else power_of_two
 
 
+def padded_size(count: int) -> int:
+    """The number of rows to which `count` rows are padded."""
+    for size in CHUNK_SIZES:
+        if size >= count:
+            return size
+    # Only a whole prompt, run without a cache, is longer than the last of the sizes.
+    step = max(64, 1 << (count.bit_length() - 4))
+    return step * math.ceil(count / step)
+
+
 def chunk(
     tokens: Int[np.ndarray, " nodes"], depths: Int[np.ndarray, " nodes"], capacity: int
 ) -> Chunk:
     """Consecutive nodes of a tree, each able to see itself and its ancestors and nothing else."""
     real = len(tokens)
-    # Only a whole prompt, run without a cache, is longer than the last of the sizes.
-    step = max(64, 1 << max(0, real.bit_length() - 4))
-    size = next((size for size in CHUNK_SIZES if size >= real), real + -real % step)
+    size = padded_size(real)
     # Padding nodes are roots, which no other node sees.
     tokens, depths = (np.pad(a, (0, size - real)).astype(np.int32) for a in (tokens, depths))
     later = np.tri(size, k=-1, dtype=bool)

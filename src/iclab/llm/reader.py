@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from iclab.core import checks, devices
+from iclab.core import checks, devices, hooks
 from iclab.core.errors import InputError
-from iclab.llm import prefix_tree
+from iclab.core.hooks import Hook, unchanged
+from iclab.llm import hooked, prefix_tree
 from iclab.llm.decoder import Decoder, Hidden
 
 Progress = Callable[[float], object]
@@ -38,14 +39,25 @@ class Reader:
         self._capacity, self._cache = 0, decoder.empty_cache(0)
         self._cached: list[int] = []
 
-    def states(self, ids: list[int]) -> list[Hidden]:
+    def states(self, ids: list[int], hook: Hook = unchanged) -> list[Hidden]:
         """The last layer's states for `ids`, in chunks, of which the last may be padded."""
-        return list(self._read(prefix_tree.merge([ids])))
+        if hook is unchanged:
+            return list(self._read(prefix_tree.merge([ids])))
+        return [self.hooked_states(ids, hook, len(self._decoder.blocks))]
 
-    def checked(self, output: Array) -> Array:
+    def hooked_states(self, ids: list[int], hook: Hook, depth: int) -> Hidden:
+        """The padded states after `depth` layers, with `hook` called at every site until then."""
+        if not callable(hook):
+            raise InputError(f"hook must be a function of a site and its value, not {hook!r:.40}")
+        self._check_length(len(ids))
+        self._check_tokens(np.array(ids))
+        hook = hooks.checked(hook, len(self._decoder.blocks))
+        return hooked.run(self._decoder, ids, self._by_head, hook, depth)
+
+    def checked(self, output: Array, hook: Hook = unchanged) -> Array:
         """`output`, if it is finite or is being traced. Otherwise an error names the cause."""
         if checks.known(_all_finite(output)) == 0:
-            raise self._not_finite()
+            raise self.not_finite(hook)
         return output
 
     def predict(
@@ -63,7 +75,7 @@ class Reader:
         found: list[tuple[Array, Array]] = []
         waiting = np.empty((0, self._decoder.embedding.shape[1]), np.float32)
         last = (len(tree.tokens) - 1) // _CHUNK
-        for index, states in enumerate(devices.one_ahead(self._read(tree))):
+        for index, states in enumerate(devices.prefetch(self._read(tree))):
             here = in_order[slice(*in_order.searchsorted([index * _CHUNK, (index + 1) * _CHUNK]))]
             waiting = np.vstack([waiting, np.asarray(states)[here % _CHUNK]])
             # The output layer is the largest matrix, so it is read for many chunks' rows at once.
@@ -80,15 +92,15 @@ class Reader:
             np.concatenate(parts)[: len(nodes)] for parts in zip(*found, strict=True)
         )
         if not np.isfinite(log_probs).all():
-            raise self._not_finite()
+            raise self.not_finite()
         ends = np.cumsum(counts)[:-1]
         return list(map(Prediction, np.split(log_probs, ends), np.split(likeliest, ends)))
 
     def greedy(self, ids: list[int], count: int) -> Iterator[int]:
         """The `count` tokens that greedy decoding adds to `ids`, as they are asked for."""
-        for token in devices.one_ahead(self._likeliest_tokens(ids, count)):
+        for token in devices.prefetch(self._likeliest_tokens(ids, count)):
             if token.item() == _NO_TOKEN:
-                raise self._not_finite()
+                raise self.not_finite()
             yield token.item()
 
     def _likeliest_tokens(self, ids: list[int], count: int) -> Iterator[Int[Array, " 1"]]:
@@ -106,9 +118,7 @@ class Reader:
     def _read(self, tree: prefix_tree.Tree, skip: int = 0) -> Iterator[Hidden]:
         """Each chunk's last-layer states. The first `skip` nodes must be in the cache."""
         self._reserve(int(tree.depths.max()) + 1)
-        vocabulary = len(self._decoder.embedding)
-        if tree.tokens.min() < 0 or tree.tokens.max() >= vocabulary:
-            raise InputError(f"token ids must lie between 0 and {vocabulary - 1}")
+        self._check_tokens(tree.tokens)
         for start in range(skip, len(tree.tokens), _CHUNK):
             nodes = slice(start, start + _CHUNK)
             chunk = prefix_tree.chunk(tree.tokens[nodes], tree.depths[nodes], self._capacity)
@@ -119,16 +129,27 @@ class Reader:
 
     def _reserve(self, length: int) -> None:
         """Make room in the cache for `length` positions. A larger cache starts empty."""
-        if length > (window := self._decoder.window):
-            raise InputError(f"{length} tokens don't fit in {self._name}'s window of {window}")
+        self._check_length(length)
         if length > self._capacity:
             self._capacity = prefix_tree.cache_capacity(length)
             self._cache, self._cached = self._decoder.empty_cache(self._capacity), []
 
-    def _not_finite(self) -> InputError:
-        cause = self._decoder.damage() or (
-            f"a number overflowed, with temperatures as low as {np.min(np.array(self._by_head)):g}"
-        )
+    def _check_length(self, length: int) -> None:
+        if length > (window := self._decoder.window):
+            raise InputError(f"{length} tokens don't fit in {self._name}'s window of {window}")
+
+    def _check_tokens(self, tokens: Int[np.ndarray, " tokens"]) -> None:
+        vocabulary = len(self._decoder.embedding)
+        if tokens.min() < 0 or tokens.max() >= vocabulary:
+            raise InputError(f"token ids must lie between 0 and {vocabulary - 1}")
+
+    def not_finite(self, hook: Hook = unchanged) -> InputError:
+        """The error to raise when an output holds NaN or infinity."""
+        lowest = np.min(np.array(self._by_head))
+        cause = f"a number overflowed, with temperatures as low as {lowest:g}"
+        if hook is not unchanged:
+            cause = f"the hook returned such a value, or {cause}"
+        cause = self._decoder.damage() or cause
         return InputError(f"the scores of {self._name} are NaN or infinite: {cause}")
 
 
