@@ -15,7 +15,7 @@ from iclab.core.estimates import Estimate
 # stand behind every point of a curve.
 SPAN = 20
 EARLY, LATE = slice(0, 5), slice(15, 20)
-_WARMEST = 6
+_HIGHEST = 6
 _MEASURES: dict[str, Any] = {"entropy": 0, "added_entropy": 1, "felt": 2, "word": slice(3, None)}
 
 
@@ -39,21 +39,23 @@ def report(model: WordModel, corpus: corpora.Corpus, tau: float) -> dict[str, An
     """A stored experiment's row. The words to follow are chosen on the validation text.
 
     They are the one whose temperature rises most along a sentence, the one whose temperature falls
-    most, and the warmest. `added_entropy` is measured against the same weights at the constant
-    `tau`. Curves and trends are stored as a mean and a standard error over test sentences.
+    most, and those with the highest mean temperature. `added_entropy` is measured against the same
+    weights at the constant `tau`. Curves and trends are stored as a mean and a standard error over
+    test sentences.
     """
     valid, by_word = survey(model, corpus.valid)
-    warmth = by_word.mean(axis=1)
-    words = [trend(by_word).argmax(), trend(by_word).argmin(), *np.argsort(-warmth)[:_WARMEST]]
+    mean_tau = by_word.mean(axis=1)
+    words = [trend(by_word).argmax(), trend(by_word).argmin(), *np.argsort(-mean_tau)[:_HIGHEST]]
 
     reliability, columns = evaluation.Reliability(), []
-    level = dataclasses.replace(model, head=heads.Constant(math.log(tau)))
-    passes = (evaluation.read_through(each, corpus.test) for each in (model, level))
-    for chunk, flat in zip(*passes, strict=True):
+    constant = dataclasses.replace(model, head=heads.Constant(math.log(tau)))
+    passes = (evaluation.read_through(each, corpus.test) for each in (model, constant))
+    for chunk, control in zip(*passes, strict=True):
         reliability.add(chunk.found)
-        followed = np.broadcast_to(chunk.temperatures, (len(chunk.felt), len(warmth)))[:, words]
-        added = chunk.found.entropy - flat.found.entropy
-        columns.append(np.vstack([*chunk.found[:2], added, chunk.felt, followed.T]))
+        followed = np.broadcast_to(chunk.temperatures, (len(chunk.felt), len(mean_tau)))[:, words]
+        nll, entropy = chunk.found.nll, chunk.found.entropy
+        added = entropy - control.found.entropy
+        columns.append(np.vstack([nll, entropy, added, chunk.felt, followed.T]))
     nll, *measures = np.concatenate(columns, axis=1).astype(np.float64)
 
     starts = np.flatnonzero(corpora.inputs_and_positions(corpus.test)[1] == 0)

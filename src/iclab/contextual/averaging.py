@@ -1,4 +1,4 @@
-"""AWD-LSTM's optimizer: SGD that starts to average its iterates once validation stops improving."""
+"""AWD-LSTM's optimiser: SGD that starts to average its iterates once validation stops improving."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -27,7 +27,7 @@ def triggered_averaging(
     epoch_ends: Int[Array, " epochs"],
     patience: int = 5,
 ) -> optax.GradientTransformation:
-    """Non-monotonically triggered averaging (Merity et al., 2018), around any optimizer.
+    """Non-monotonically triggered averaging (Merity et al., 2018), around any optimiser.
 
     `validate` scores the weights after each of the steps `epoch_ends`, counted from 1. Averaging
     starts when a score is worse than one from more than `patience` epochs before, and from then
@@ -52,12 +52,14 @@ def triggered_averaging(
         )
 
     def update(gradient: Any, state: _State, weights: Any = None) -> tuple[Any, _State]:
-        updates, moments = inner.update(gradient, state.inner, weights)
+        updates, inner_state = inner.update(gradient, state.inner, weights)
         # Until the trigger the count is −1, and the "average" is the latest iterate.
-        count = state.averaged + (state.averaged >= 0)
+        count = jnp.where(state.averaged >= 0, state.averaged + 1, state.averaged)
         moved, share = optax.apply_updates(weights, updates), 1 / jnp.maximum(count, 1)
         average = optax.incremental_update(moved, state.average, share)
-        state = state._replace(inner=moments, step=state.step + 1, averaged=count, average=average)
+        state = state._replace(
+            inner=inner_state, step=state.step + 1, averaged=count, average=average
+        )
         state = jax.lax.cond(jnp.isin(state.step, epoch_ends), end_epoch, lambda at: at, state)
         to_best = jax.tree.map(jnp.subtract, state.best, weights)
         return choose(state.step == epoch_ends[-1], to_best, updates), state

@@ -48,10 +48,10 @@ def _widened(estimate: Estimate, by_seed: np.ndarray) -> Estimate:
 
 def _finding(result: Result, ours: str, *margins: Estimate) -> Finding:
     recipe = result.config["recipe"]
+    softmaxes = "1 softmax" if recipe["softmaxes"] == 1 else f"{recipe['softmaxes']} softmaxes"
     scale = (
         f"LSTM of {result.values('parameters', variant='baseline')[0] / 1e6:.1f}M parameters, "
-        f"{recipe['softmaxes']} softmax{'es' * (recipe['softmaxes'] > 1)}, "
-        f"{recipe['epochs']} epochs, {len(result.seeds)} seeds"
+        f"{softmaxes}, {recipe['epochs']} epochs, {len(result.seeds)} seeds"
     )
     return Finding(ours, scale, margins, result.scale == "paper")
 
@@ -96,9 +96,9 @@ def _cools_along_the_sentence(result: Result) -> Finding:
     """From a sentence's first five positions to its 16th to 20th, two things fall: the temperature
     of a word drawn from the model's prediction, and the entropy that the head adds to that of the
     same weights at a constant temperature."""
-    felt, added = trend(result, "felt"), trend(result, "added_entropy")
-    ours = f"along a sentence τ changes by {felt:+.3f}, and the added entropy by {added:+.3f} nats"
-    return _finding(result, ours, *(Estimate(-each.mean, each.stderr) for each in (felt, added)))
+    tau, added = trend(result, "felt"), trend(result, "added_entropy")
+    ours = f"along a sentence τ changes by {tau:+.3f}, and the added entropy by {added:+.3f} nats"
+    return _finding(result, ours, *(Estimate(-each.mean, each.stderr) for each in (tau, added)))
 
 
 RULES = (

@@ -19,13 +19,24 @@ Tokens = Int[np.ndarray, " tokens"]
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Vocabulary:
-    """`END`, then the words of a training text from the commonest to the rarest."""
+    """The words that a model knows. A word's id is its place in the list.
+
+    Args:
+        words: ``<eos>``, then the words of a training text from the commonest to the rarest.
+    """
 
     words: tuple[str, ...]
 
     @classmethod
     def of(cls, lines: Iterable[str]) -> "Vocabulary":
-        """The vocabulary of a text. Words that are equally common keep the text's order."""
+        """Count the words of a text.
+
+        Args:
+            lines: The text's lines, with spaces between the words.
+
+        Returns:
+            Its vocabulary. Words that are equally common keep the text's order.
+        """
         counts = collections.Counter(word for line in lines for word in line.split())
         return cls((END, *(word for word, _ in counts.most_common() if word != END)))
 
@@ -34,14 +45,22 @@ class Vocabulary:
 
     @functools.cached_property
     def ids(self) -> dict[str, int]:
-        """Each word's place."""
+        """The id of each word."""
         return {word: index for index, word in enumerate(self.words)}
 
     def encode(self, lines: Iterable[str]) -> Tokens:
-        """The lines as one stream. A word outside the vocabulary becomes `UNKNOWN`.
+        """Turn lines of text into ids.
 
-        >>> Vocabulary.of(["a b b <unk>"]).encode(["b a", "c"])
-        array([1, 2, 0, 3, 0], dtype=int32)
+        Args:
+            lines: The lines, with spaces between the words. A word outside the vocabulary becomes
+                ``<unk>``, and is refused if the vocabulary lacks that too.
+
+        Returns:
+            One stream of ids, with ``<eos>`` after each line.
+
+        Examples:
+            >>> Vocabulary.of(["a b b <unk>"]).encode(["b a", "c"])
+            array([1, 2, 0, 3, 0], dtype=int32)
         """
         if isinstance(lines, str):
             raise InputError("lines must be a list of strings, not one string")
@@ -57,7 +76,14 @@ class Vocabulary:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Corpus:
-    """Three texts in the vocabulary of the first."""
+    """A training, a validation and a test text, as ids in one vocabulary.
+
+    Args:
+        vocabulary: The words of the training text.
+        train: The text to train on.
+        valid: The text on which to choose settings.
+        test: The text on which to report results.
+    """
 
     vocabulary: Vocabulary
     train: Tokens
@@ -72,7 +98,16 @@ class Corpus:
 
     @classmethod
     def read(cls, train: str | Path, valid: str | Path, test: str | Path) -> "Corpus":
-        """From UTF-8 files with spaces between the words."""
+        """Read a corpus from three UTF-8 files with spaces between the words.
+
+        Args:
+            train: The file of the training text, which also gives the vocabulary.
+            valid: The file of the validation text.
+            test: The file of the test text.
+
+        Returns:
+            The corpus, in which every line ends with ``<eos>``.
+        """
         vocabulary = Vocabulary.of(_lines(train))
         if len(vocabulary) == 1:
             raise InputError(f"{train} has no words")
@@ -89,7 +124,13 @@ def _lines(path: str | Path) -> Iterator[str]:
 
 @functools.cache
 def penn_treebank() -> Corpus:
-    """Marcus et al. (1993), in Mikolov's preprocessing: 10,000 words, a sentence to a line."""
+    """The Penn Treebank of Marcus et al. (1993), in Mikolov's preprocessing.
+
+    It is downloaded once, or read from the folder that ``ICLAB_DATA`` names.
+
+    Returns:
+        The corpus, with a vocabulary of 10,000 words and a sentence to a line.
+    """
     return Corpus.read(*(datasets.fetch(f"ptb/ptb.{s}.txt") for s in ("train", "valid", "test")))
 
 

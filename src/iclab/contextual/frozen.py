@@ -31,7 +31,13 @@ _MIXED = 8
 
 
 class Rows(NamedTuple):
-    """Hidden states, their positions in the window, and the tokens that came next."""
+    """What a head needs for each token of a window.
+
+    Args:
+        hidden: The model's last hidden states.
+        positions: Their positions in the window.
+        targets: The tokens that came next.
+    """
 
     hidden: Hidden
     positions: Positions
@@ -39,22 +45,41 @@ class Rows(NamedTuple):
 
 
 class Output(eqx.Module):
-    """A model's last layer as heads see it.
+    """A model's output layer, with its logits centred and its hidden states rescaled for heads.
 
     The logits have mean zero over the vocabulary. That changes no probability, but a temperature
-    for each word would turn a common offset into a difference between words. Heads get each
-    coordinate of the hidden state in `units` of its own, since a few are far larger than the rest.
+    for each word would turn a common offset into a difference between words.
+
+    Args:
+        centred: The unembedding matrix, less its mean over the vocabulary.
+        units: What each coordinate of the hidden state is divided by before a head gets it, since a
+            few are far larger than the rest.
     """
 
     centred: Float[Array, "width vocabulary"]
     units: Float[Array, " width"]
 
     def __call__(self, hidden: Hidden) -> tuple[Float[Array, "tokens vocabulary"], Hidden]:
+        """Compute a head's inputs.
+
+        Args:
+            hidden: The model's last hidden states.
+
+        Returns:
+            The centred logits, and the rescaled hidden states.
+        """
         return hidden @ self.centred, hidden / self.units[None]
 
 
 class Scores(NamedTuple):
-    """A head's losses on a text, in nats: summed by window, and by the token that came."""
+    """A head's losses on a text, in nats.
+
+    Args:
+        nll: The summed loss of each window.
+        tokens: The number of tokens predicted in each window.
+        by_target: The summed loss of each token of the vocabulary, where it was the target.
+        reliability: The head's confidence against its accuracy.
+    """
 
     nll: Float[np.ndarray, " windows"]
     tokens: Int[np.ndarray, " windows"]
@@ -63,13 +88,21 @@ class Scores(NamedTuple):
 
     @property
     def perplexity(self) -> float:
-        """Per token of the model's own vocabulary."""
+        """The perplexity per token of the model's own vocabulary."""
         return math.exp(self.nll.sum() / self.tokens.sum())
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Frozen:
-    """A pretrained model that heads can be fitted on. `window` tokens are read at a time."""
+    """A pretrained model whose weights stay fixed while heads are fitted on it.
+
+    Build one with `Frozen.of`.
+
+    Args:
+        model: The language model.
+        output: Its output layer, which centres the logits and rescales the hidden states.
+        window: The number of tokens read at a time. Windows don't overlap.
+    """
 
     model: LanguageModel
     output: Output
@@ -77,7 +110,17 @@ class Frozen:
 
     @classmethod
     def of(cls, model: LanguageModel, sample: Tokens, window: int = 1024) -> "Frozen":
-        """The units are each coordinate's root mean square over the first window of `sample`."""
+        """Prepare a pretrained model for heads.
+
+        Args:
+            model: The language model, from `llm.load`.
+            sample: Token ids of a typical text. Heads get each coordinate of the hidden state
+                divided by its root mean square over the first window of this text.
+            window: The number of tokens read at a time. The model's own window is the limit.
+
+        Returns:
+            The frozen model, ready for `fit` and `score`.
+        """
         window = min(checks.count("window", window, least=1), model.window)
         unembedding = model.decoder.unembedding.astype(jnp.float32)
         units = jnp.sqrt(jnp.mean(model.hidden(sample[:window]) ** 2, axis=0))
@@ -85,7 +128,16 @@ class Frozen:
         return cls(model, Output(centred, jnp.where(units > 0, units, 1)), window)
 
     def rows(self, text: Tokens, start: int = 0) -> Rows:
-        """The window that predicts the tokens after ``text[start]``."""
+        """Run the model on one window of a text.
+
+        Args:
+            text: The text's token ids.
+            start: The index of the window's first token.
+
+        Returns:
+            The `hidden` states, their `positions` in the window, and their `targets`, which are the
+            tokens after ``text[start]``.
+        """
         ids = np.asarray(text[start : start + self.window + 1])
         return Rows(self.model.hidden(ids[:-1]), jnp.arange(len(ids) - 1), jnp.asarray(ids[1:]))
 
@@ -97,7 +149,18 @@ class Frozen:
         text: Tokens,
         progress: bool = True,
     ) -> list[Head]:
-        """Train each head by Adam at its own rate, which falls to zero over one pass of `text`."""
+        """Train heads with Adam, side by side, in one pass over a text.
+
+        Args:
+            key: The random key that orders the windows and shuffles their tokens.
+            heads: The heads to start from.
+            rates: Each head's first learning rate, which falls linearly to zero.
+            text: The text's token ids. There must be more than one batch of 64.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            The trained heads, in the same order.
+        """
         if len(heads) != len(rates):
             raise InputError(f"{len(heads)} heads need as many rates, not {len(rates)}")
         checks.positive_array("rates", np.asarray(rates))
@@ -110,16 +173,17 @@ class Frozen:
             optax.adam(optax.linear_schedule(rate, 0.0, steps), eps=1e-12) for rate in rates
         ]
         fitted = list(heads)
-        moments = [
+        optimizer_states = [
             optimizer.init(eqx.filter(head, eqx.is_inexact_array))
             for head, optimizer in zip(heads, optimizers, strict=True)
         ]
         batches = self._shuffled(rng, text, starts)
         for rows in tqdm(batches, "fitting", steps, unit="step", disable=not progress):
             logits, features = _apply(self.output, rows.hidden)
+            rescaled = rows._replace(hidden=features)
             for index, optimizer in enumerate(optimizers):
-                fitted[index], moments[index] = _step(
-                    fitted[index], moments[index], optimizer, logits, rows._replace(hidden=features)
+                fitted[index], optimizer_states[index] = _step(
+                    fitted[index], optimizer_states[index], optimizer, logits, rescaled
                 )
         for head, rate in zip(fitted, rates, strict=True):
             if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(head)):
@@ -127,7 +191,17 @@ class Frozen:
         return fitted
 
     def score(self, heads: Sequence[Head], text: Tokens, progress: bool = True) -> list[Scores]:
-        """Each head's scores on every token of `text` but the first, which has no context."""
+        """Score heads on every token of a text but the first, which has no context.
+
+        Args:
+            heads: The heads to score.
+            text: The text's token ids.
+            progress: Whether to show a progress bar.
+
+        Returns:
+            Each head's scores, which are its `perplexity`, each window's loss `nll` and number of
+            `tokens`, the loss summed `by_target`, and its `reliability`.
+        """
         starts = self._starts(text)
         tokens = np.diff([*starts, len(text) - 1])
         vocabulary = self.output.centred.shape[1]
@@ -198,7 +272,7 @@ def _predict(head: Head, logits: Array, rows: Rows) -> Predictions:
 @eqx.filter_jit
 def _step(
     head: Head,
-    moments: optax.OptState,
+    optimizer_state: optax.OptState,
     optimizer: optax.GradientTransformation,
     logits: Array,
     rows: Rows,
@@ -207,5 +281,5 @@ def _step(
         tempered = head(logits, rows.hidden, rows.positions)
         return optax.softmax_cross_entropy_with_integer_labels(tempered, rows.targets).mean()
 
-    updates, moments = optimizer.update(eqx.filter_grad(loss)(head), moments)
-    return eqx.apply_updates(head, updates), moments
+    updates, optimizer_state = optimizer.update(eqx.filter_grad(loss)(head), optimizer_state)
+    return eqx.apply_updates(head, updates), optimizer_state

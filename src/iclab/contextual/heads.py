@@ -26,33 +26,78 @@ KNOTS = (0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512)
 
 
 class Head(eqx.Module):
-    """The map from logits z to z/τ, elementwise."""
+    """The map from logits z to z/τ, elementwise. A subclass defines `temperature`."""
 
     @abc.abstractmethod
     def temperature(self, hidden: Hidden, positions: Positions) -> Temperatures:
-        """τ for each token: one column if all words share it, and otherwise one for each word."""
+        """Compute the temperature τ at each token.
+
+        Args:
+            hidden: The hidden states that made the logits.
+            positions: Each token's position, counted from zero.
+
+        Returns:
+            One column if all words share a temperature, and otherwise a column for each word.
+        """
 
     def __call__(self, logits: Logits, hidden: Hidden, positions: Positions) -> Logits:
+        """Apply the head to a model's logits.
+
+        Args:
+            logits: The logits at each token. A mixture of softmaxes has a leading axis.
+            hidden: The hidden states that made the logits.
+            positions: Each token's position, counted from zero.
+
+        Returns:
+            The logits to pass to the softmax.
+        """
         return logits / jnp.broadcast_to(self.temperature(hidden, positions), logits.shape)
 
 
 class LowRank(eqx.Module):
-    """The map h ↦ hᵀW₁W₂, from a hidden state to a number for each word."""
+    """The map h ↦ hᵀW₁W₂, from a hidden state to a number for each word.
+
+    Args:
+        down: The matrix W₁.
+        up: The matrix W₂.
+    """
 
     down: Float[Array, "width rank"]
     up: Float[Array, "rank vocabulary"]
 
     @classmethod
     def zero(cls, key: PRNGKeyArray, width: int, rank: int, vocabulary: int) -> "LowRank":
-        """W₂ is zero, so the map is too. W₁ is random, or neither would ever get a gradient."""
+        """Make a map that starts at zero and can be trained.
+
+        Args:
+            key: The random key for W₁.
+            width: The size of a hidden state.
+            rank: The inner size of the product W₁W₂.
+            vocabulary: The number of words.
+
+        Returns:
+            A map whose W₂ is zero. W₁ is random, or neither would ever get a gradient.
+        """
         return cls(layers.uniform(key, (width, rank), width**-0.5), jnp.zeros((rank, vocabulary)))
 
     def __call__(self, hidden: Hidden) -> Float[Array, "tokens vocabulary"]:
+        """Apply the map.
+
+        Args:
+            hidden: A hidden state for each token.
+
+        Returns:
+            A number for each token and word.
+        """
         return (hidden @ self.down) @ self.up
 
 
 class Constant(Head):
-    """One temperature for every context and word."""
+    """One temperature for every context and word.
+
+    Args:
+        log_tau: The logarithm of τ. An array is trained, and a Python number stays fixed.
+    """
 
     log_tau: Scalar = 0.0
 
@@ -61,7 +106,12 @@ class Constant(Head):
 
 
 class Schedule(Head):
-    """A temperature that depends on the position alone: log τ is given at `KNOTS`."""
+    """A temperature that depends on the position alone.
+
+    Args:
+        log_tau: The logarithm of τ at the positions `KNOTS`, which are 0, 1, 2, 4, …, 512. It is
+            linear between them, and constant after the last.
+    """
 
     log_tau: Float[Array, " knots"]
 
@@ -70,7 +120,12 @@ class Schedule(Head):
 
 
 class PerContext(Head):
-    """One temperature for each context: log τ = hᵀw/√width + b."""
+    """One temperature for each context: log τ = hᵀw/√width + b.
+
+    Args:
+        weight: The vector w.
+        log_tau: The offset b.
+    """
 
     weight: Float[Array, " width"]
     log_tau: Scalar
@@ -80,7 +135,11 @@ class PerContext(Head):
 
 
 class PerWord(Head):
-    """One temperature for each word, whatever the context."""
+    """One temperature for each word, whatever the context.
+
+    Args:
+        log_tau: The logarithm of each word's τ.
+    """
 
     log_tau: Float[Array, " vocabulary"]
 
@@ -89,7 +148,13 @@ class PerWord(Head):
 
 
 class Contextual(Head):
-    """τ = (softmax(hᵀW₁W₂) + α)/β: the book's reading of Wang et al., arXiv 2012.13575."""
+    """τ = (softmax(hᵀW₁W₂) + α)/β: the book's reading of Wang et al., arXiv 2012.13575.
+
+    Args:
+        scores: The map h ↦ hᵀW₁W₂.
+        log_alpha: The logarithm of α.
+        log_beta: The logarithm of β.
+    """
 
     scores: LowRank
     log_alpha: Scalar
@@ -101,7 +166,12 @@ class Contextual(Head):
 
 
 class LogLinear(Head):
-    """log τ = hᵀW₁W₂/rank + b: by word and context, with no softmax for the words to share."""
+    """log τ = hᵀW₁W₂/rank + b: by word and context, with no softmax for the words to share.
+
+    Args:
+        scores: The map h ↦ hᵀW₁W₂.
+        log_tau: The offset b.
+    """
 
     scores: LowRank
     log_tau: Scalar
@@ -111,7 +181,11 @@ class LogLinear(Head):
 
 
 class Additive(Head):
-    """z + hᵀW₁W₂: the parameters of `Contextual`, spent on the logits, with no temperature."""
+    """z + hᵀW₁W₂: a control that adds `Contextual`'s scores to the logits, with no temperature.
+
+    Args:
+        scores: The map h ↦ hᵀW₁W₂.
+    """
 
     scores: LowRank
 
@@ -134,14 +208,26 @@ def head(
     tau: float = 1.0,
     learn_level: bool = True,
 ) -> Head:
-    """A head of one of the `KINDS`, which starts with the temperature `tau` everywhere.
+    """Make an untrained head, which starts with the same temperature everywhere.
 
-    At ``tau=1`` it leaves the model as it is. Without `learn_level` the constant's τ, the offset
-    b, and α and β are not trained. The contextual head has α = 1 and β = (1 + 1/V)/tau.
+    Args:
+        key: The random key for the heads that have a low-rank map.
+        kind: One of `KINDS`, which are "constant", "schedule", "per context", "per word",
+            "contextual", "log-linear" and "additive".
+        width: The size of the model's hidden state.
+        vocabulary: The number of words, V.
+        rank: The rank of the contextual, log-linear and additive heads' maps.
+        tau: The starting temperature. At 1 the head leaves the model as it is, and the additive
+            head takes no other. The contextual head has α = 1 and β = (1 + 1/V)/tau.
+        learn_level: Whether to train the constant's τ, the offset b, and α and β.
 
-    >>> start = head(jax.random.key(0), "contextual", width=4, vocabulary=10, tau=2.0)
-    >>> print(f"{start.temperature(jnp.ones((1, 4)), jnp.zeros(1, int)).max():.4f}")
-    2.0000
+    Returns:
+        The head, an Equinox module whose arrays are its trained parameters.
+
+    Examples:
+        >>> start = head(jax.random.key(0), "contextual", width=4, vocabulary=10, tau=2.0)
+        >>> print(f"{start.temperature(jnp.ones((1, 4)), jnp.zeros(1, int)).max():.4f}")
+        2.0000
     """
     if kind not in KINDS:
         raise InputError(f"unknown head {kind!r}; choose one of {', '.join(KINDS)}")

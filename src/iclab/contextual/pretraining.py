@@ -25,11 +25,33 @@ _VALIDATION_STREAMS = 10
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """A model's size and training. The defaults are the book's small model.
+    """A word-level model's size and training. The defaults are the book's small model.
 
-    `dropout` holds the rates of `lstm.Dropout`. `activation` and `slowness` weigh the mean square
-    of the last layer's output, and of its change from one word to the next. With
-    `start_at_unigram` the biases start at the words' frequencies, which saves much of an epoch.
+    Args:
+        head: The kind of output head, one of `KINDS`.
+        tau: The temperature that the head starts from.
+        rank: The rank of the head's low-rank map, if it has one.
+        features: The size of a word's embedding.
+        widths: The size of each LSTM layer.
+        softmaxes: The number of softmaxes in the mixture.
+        epochs: The number of passes over the training text.
+        batch: The number of parallel streams that the text is cut into.
+        length: The number of tokens in a window of truncated backpropagation.
+        spread: The standard deviation of a window's length. Above zero, lengths are drawn as
+            AWD-LSTM draws them.
+        optimizer: "adam" for AdamW with a rate that falls linearly to zero, or "averaged sgd" for
+            AWD-LSTM's SGD, which averages its iterates once validation stops improving.
+        learning_rate: The learning rate at the start.
+        clip: The largest global norm of a gradient.
+        weight_decay: The weight decay. AdamW applies it only to matrices.
+        dropout: AWD-LSTM's six dropout rates, in the order of `lstm.Dropout`, which is words,
+            inputs, recurrent weights, between layers, outputs and latents.
+        activation: The weight of activation regularisation, the mean square of the last layer's
+            output.
+        slowness: The weight of temporal activation regularisation, the mean square of that output's
+            change from one word to the next.
+        start_at_unigram: Whether the biases start at the words' frequencies, which saves much of an
+            epoch.
     """
 
     head: str = "constant"
@@ -63,7 +85,15 @@ class Recipe:
             raise InputError(f"unknown optimizer {self.optimizer!r}; choose one of {OPTIMIZERS}")
 
     def model(self, key: PRNGKeyArray, vocabulary: int) -> WordModel:
-        """An untrained model. Under one key, all heads sit on the same weights."""
+        """Make an untrained model of this size, with this head.
+
+        Args:
+            key: The random key. Under one key, all kinds of head sit on the same weights.
+            vocabulary: The number of words.
+
+        Returns:
+            The model.
+        """
         for_head, for_body = jax.random.split(key)
         head = heads.head(
             for_head, self.head, self.widths[-1], vocabulary, self.rank, self.tau, learn_level=False
@@ -74,7 +104,7 @@ class Recipe:
 
 
 class WindowLoss(eqx.Module):
-    """The training loss on the next window. Its carry is the step and the LSTM's memory."""
+    """The training loss on the next window. Its carry is the step and the LSTM's state."""
 
     text: windows.Windows
     rates: Dropout = Dropout()
@@ -87,7 +117,9 @@ class WindowLoss(eqx.Module):
     ) -> tuple[Float[Array, ""], Carry]:
         step, memory = carry
         (inputs, positions, targets), length = self.text.at(step), self.text.lengths[step]
-        memory = jax.tree.map(lambda held: held * (self.text.starts[step] > 0), memory)
+        # Each epoch starts from a state of zeros.
+        continues = self.text.starts[step] > 0
+        memory = jax.tree.map(lambda state: jnp.where(continues, state, 0.0), memory)
         reading = model.read(inputs, memory, key, self.rates)
 
         def mean(values: Array, steps: Array = length) -> Array:
@@ -105,13 +137,24 @@ class WindowLoss(eqx.Module):
             loss *= jax.lax.stop_gradient(mean(taus.reshape(inputs.shape)))
         loss += self.activation * mean(reading.hidden**2)
         loss += self.slowness * mean(jnp.diff(reading.outputs, axis=0) ** 2, length - 1)
-        return loss, (step + 1, jax.tree.map(lambda held: held[length - 1], reading.memories))
+        return loss, (step + 1, jax.tree.map(lambda states: states[length - 1], reading.memories))
 
 
 def job(
     key: PRNGKeyArray, recipe: Recipe, corpus: Corpus, steps: int | None = None
 ) -> training.Job:
-    """What `training.train` needs. `steps` shortens the run, and its schedule with it."""
+    """Set up the training of a word-level model from scratch.
+
+    Args:
+        key: The random key for the first weights, the windows' lengths and dropout.
+        recipe: The model's size and training.
+        corpus: The texts. Training reads `train`, and averaged SGD also scores `valid`.
+        steps: The most steps to take, which shortens the learning rate's schedule too. By default
+            the run takes all the recipe's epochs.
+
+    Returns:
+        The job to pass to `training.train`.
+    """
     for_model, for_windows, for_dropout = jax.random.split(key, 3)
     model = recipe.model(for_model, len(corpus.vocabulary))
     if recipe.start_at_unigram:
@@ -123,7 +166,9 @@ def job(
     )
     steps = None if steps is None else checks.count("steps", steps, least=1)
     text = text._replace(starts=text.starts[:steps], lengths=text.lengths[:steps])
-    loss = WindowLoss(text, Dropout(*recipe.dropout), recipe.activation, recipe.slowness, True)
+    loss = WindowLoss(
+        text, Dropout(*recipe.dropout), recipe.activation, recipe.slowness, scaled=True
+    )
     if recipe.optimizer == "adam":
         optimizer = _adam(recipe, len(text.starts))
     else:
@@ -159,7 +204,8 @@ def _averaged_sgd(
 
     def validate(weights: WordModel) -> Float[Array, ""]:
         def score(carry: Carry, _: None) -> tuple[Carry, Array]:
-            return WindowLoss(valid)(eqx.combine(weights, fixed), None, carry)[::-1]
+            loss, carry = WindowLoss(valid)(eqx.combine(weights, fixed), None, carry)
+            return carry, loss
 
         start = jnp.zeros((), jnp.int32), model.blank(_VALIDATION_STREAMS)
         losses = jax.lax.scan(score, start, length=len(valid.starts))[1]
@@ -175,7 +221,20 @@ def _averaged_sgd(
 
 
 def load(source: str | Path = "contextual") -> WordModel:
-    """The model in a checkpoint, or the book's small model with the contextual head."""
+    """Open a trained word-level model.
+
+    Args:
+        source: The path of a checkpoint, or "contextual" for the book's small model with the
+            contextual head.
+
+    Returns:
+        The model, with its head.
+
+    Examples:
+        >>> model = load("contextual")
+        >>> model.embedding.shape, type(model.head).__name__
+        ((10000, 128), 'Contextual')
+    """
     shipped = {"contextual": experiments.shipped_model("ptb-heads", variant="contextual")}
     stored = training.read_checkpoint(source, shipped)
     settings = stored.notes.get("settings", {})

@@ -7,7 +7,7 @@ from jaxtyping import Array, ArrayLike, Float
 from iclab.core import checks
 
 Scores = Float[Array, "*batch keys"]
-# One program for each shape, where each of its steps would compile alone.
+# Without jit, each of softmax's operations would compile separately for each shape.
 _softmax = jax.jit(jax.nn.softmax)
 
 
@@ -16,22 +16,50 @@ def _scaled(scores: Scores, tau: ArrayLike) -> Scores:
 
 
 def softmax(scores: Scores, tau: ArrayLike = 1.0) -> Scores:
-    """Weights proportional to exp(score / τ). A score of −∞ masks its key."""
+    """Attention weights proportional to exp(score / τ).
+
+    Args:
+        scores: One query's score for each key, along the last axis. A score of −∞ masks its key.
+        tau: The temperature τ, which must be positive.
+
+    Returns:
+        A weight for each key. The weights sum to one.
+
+    Examples:
+        >>> softmax(jnp.array([1.0, 1.0, -jnp.inf]), tau=2.0).tolist()
+        [0.5, 0.5, 0.0]
+    """
     weights: Scores = _softmax(_scaled(scores, tau))
     return weights
 
 
 def approximate_softmax(scores: Scores, tau: ArrayLike = 1.0) -> Scores:
-    """Softmax to first order, (1 + (score − mean score) / τ) / keys. The weights sum to one.
+    """Softmax to first order, (1 + (score − mean score) / τ) / keys.
 
-    >>> approximate_softmax(jnp.array([0.0, 1.0]), tau=1.0).tolist()
-    [0.25, 0.75]
+    Args:
+        scores: One query's score for each key, along the last axis.
+        tau: The temperature τ, which must be positive.
+
+    Returns:
+        A weight for each key. The weights sum to one, but may be negative.
+
+    Examples:
+        >>> approximate_softmax(jnp.array([0.0, 1.0]), tau=1.0).tolist()
+        [0.25, 0.75]
     """
     scaled = _scaled(scores, tau)
     return (1 + scaled - scaled.mean(axis=-1, keepdims=True)) / scaled.shape[-1]
 
 
 def linear(scores: Scores, tau: ArrayLike = 1.0) -> Scores:
-    """Linear attention, score / (τ · keys): neither centred nor normalised."""
+    """Linear attention, score / (τ · keys).
+
+    Args:
+        scores: One query's score for each key, along the last axis.
+        tau: The temperature τ, which must be positive.
+
+    Returns:
+        A weight for each key. The weights are neither centred nor normalised.
+    """
     scaled = _scaled(scores, tau)
     return scaled / scaled.shape[-1]

@@ -1,6 +1,6 @@
 """Spreading independent work over a machine's devices, and over processes.
 
-Nothing is scheduled: item i goes to place i modulo the number of places.
+Nothing is scheduled: item i goes to device or process i, modulo their number.
 """
 
 import collections
@@ -65,7 +65,7 @@ def spread(work: Callable[[Item], Outcome], items: Sequence[Item]) -> Iterator[O
 
 
 def prefetch(items: Iterable[Item]) -> Iterator[Item]:
-    """Each item, once the next has been started, so that a device works while the host reads."""
+    """Yield each item once the next has been started, so a device works while the host reads."""
     held: list[Item] = []
     for item in items:
         yield from held
@@ -140,5 +140,5 @@ def describe() -> str:
     device, count = jax.devices()[0], jax.device_count()
     if device.platform != "cpu":
         return f"{count} × {device.device_kind}" if count > 1 else str(device.device_kind)
-    processes = f", in each of {jax.process_count()} processes" * (jax.process_count() > 1)
-    return f"{os.cpu_count()} CPU cores{processes}"
+    cores, processes = f"{os.cpu_count()} CPU cores", jax.process_count()
+    return f"{cores}, in each of {processes} processes" if processes > 1 else cores

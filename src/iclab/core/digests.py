@@ -1,4 +1,4 @@
-"""Knowing data and weights by their content, so that a run never goes on with others."""
+"""Content digests of data and weights, so that a run never resumes on different ones."""
 
 import hashlib
 import json

@@ -19,10 +19,15 @@ _Moments = tuple[Array, Array, Array]
 
 
 class Estimate(NamedTuple):
-    """A sample mean and its standard error: scalars, or arrays of one shape.
+    """A sample mean and its standard error.
 
-    >>> f"{Estimate.of([1.0, 2.0, 3.0]):.2f}"
-    '2.00 ± 0.58'
+    Args:
+        mean: The sample mean, a scalar or an array.
+        stderr: Its standard error, of the same shape.
+
+    Examples:
+        >>> f"{Estimate.of([1.0, 2.0, 3.0]):.2f}"
+        '2.00 ± 0.58'
     """
 
     mean: Any
@@ -30,7 +35,15 @@ class Estimate(NamedTuple):
 
     @classmethod
     def of(cls, samples: Any, axis: int = 0) -> "Estimate":
-        """The mean of independent samples along `axis`. Pass differences for a paired estimate."""
+        """Estimate a mean from independent samples.
+
+        Args:
+            samples: Two or more samples. For a paired comparison, pass their differences.
+            axis: The axis along which the samples lie.
+
+        Returns:
+            The mean and its standard error, in float64 and without that axis.
+        """
         values = np.asarray(samples, dtype=np.float64)
         size = values.shape[axis]
         if size < 2:
@@ -38,18 +51,47 @@ class Estimate(NamedTuple):
         return cls(values.mean(axis), values.std(axis, ddof=1) / math.sqrt(size))
 
     def at(self, index: Any) -> "Estimate":
-        """The estimate at one index, or slice, of an array of estimates."""
+        """Select from an array of estimates.
+
+        Args:
+            index: An index or a slice, as NumPy takes it. One that is out of range is refused.
+
+        Returns:
+            The means and standard errors at that index.
+        """
         checks.index("index", index, np.shape(self.mean))
         return Estimate(self.mean[index], self.stderr[index])
 
     def z_score(self, expected: ArrayLike) -> Float[np.ndarray, "..."]:
-        """How many standard errors the mean lies above `expected`."""
+        """Measure the distance from an expected value in standard errors.
+
+        Args:
+            expected: The value to compare with, a scalar or one for each entry.
+
+        Returns:
+            How many standard errors each mean lies above it. An exact match gives zero, even where
+            the standard error is zero.
+        """
         difference = np.asarray(self.mean) - np.asarray(expected)
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.where(difference == 0, 0.0, difference / np.asarray(self.stderr))
 
     def agrees_with(self, expected: "ArrayLike | Estimate", within: float = 4.0) -> bool:
-        """Whether every entry is `within` standard errors of a value or an independent estimate."""
+        """Check the estimate against a value, or against another estimate.
+
+        Args:
+            expected: A value, or an independent estimate, whose standard error then counts too.
+            within: How many standard errors apart the two may be.
+
+        Returns:
+            Whether every entry is that close.
+
+        Examples:
+            >>> Estimate(mean=1.3, stderr=0.1).agrees_with(1.0)
+            True
+            >>> Estimate(mean=1.3, stderr=0.1).agrees_with(1.0, within=2)
+            False
+        """
         if isinstance(expected, Estimate):
             combined = Estimate(self.mean, np.hypot(self.stderr, expected.stderr))
             return combined.agrees_with(expected.mean, within)
@@ -66,7 +108,14 @@ class Estimate(NamedTuple):
 
 
 def of_batches(batches: Iterable[np.ndarray]) -> Estimate:
-    """`Estimate.of` all the rows of these arrays, holding one array at a time."""
+    """Estimate a mean from batches of samples, holding one batch at a time.
+
+    Args:
+        batches: Arrays with a sample in each row. They may differ in their numbers of rows.
+
+    Returns:
+        What `Estimate.of` gives for all the rows together.
+    """
     seen, mean, squares = 0, np.zeros(()), np.zeros(())
     for batch in batches:
         values = np.asarray(batch, dtype=np.float64)
@@ -82,11 +131,27 @@ def monte_carlo(
     samples: int,
     batch_size: int = 4096,
 ) -> Estimate:
-    """Average `samples` independent draws, in memory that doesn't depend on their number.
+    """Average independent draws, in memory that doesn't depend on their number.
 
-    ``draw(key, size)`` returns `size` draws along its first axis. Batches are merged by their
-    means and centred sums of squares, which stay accurate in float32 where raw sums would not.
-    They are dealt among the local devices, and their draws don't depend on how many those are.
+    Batches are merged by their means and centred sums of squares, which stay accurate in float32
+    where raw sums would not. They are divided among the local devices, and their draws don't depend
+    on how many devices there are.
+
+    Args:
+        key: The random key. Each batch gets a key derived from it.
+        draw: A function ``draw(key, size)`` that returns `size` draws along its first axis. JAX
+            must be able to trace it.
+        samples: The number of draws, at least 2.
+        batch_size: The most draws that a device holds at a time.
+
+    Returns:
+        The mean and its standard error, each with the shape of one draw.
+
+    Examples:
+        >>> def draw(key, size):
+        ...     return jax.random.uniform(key, (size,))
+        >>> monte_carlo(jax.random.key(0), draw, samples=1000).agrees_with(0.5)
+        True
     """
     samples = checks.count("samples", samples, least=2)
     batches = math.ceil(samples / checks.count("batch_size", batch_size, least=1))
@@ -96,7 +161,7 @@ def monte_carlo(
 
     def batch(index: Array) -> _Moments:
         values = jnp.moveaxis(draw(jax.random.fold_in(key, index), size), 0, -1).astype(float)
-        taken = size - (index >= full)
+        taken = jnp.where(index < full, size, size - 1)
         counted = jnp.broadcast_to(jnp.arange(size) < taken, values.shape)
         mean = jnp.mean(values, axis=-1, where=counted)
         return taken, mean, jnp.sum((values - mean[..., None]) ** 2, axis=-1, where=counted)

@@ -23,17 +23,17 @@ def check_writable(folder: Path) -> None:
 def write_atomically(path: Path, content: bytes) -> None:
     """Write beside `path`, then rename over it. Missing folders are created."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    # A program that was killed while it wrote has left its draft.
-    drafts = re.compile(rf"\.{re.escape(path.name)}\.\d+\.tmp")
+    # A program that was killed while it wrote has left its temporary file.
+    leftovers = re.compile(rf"\.{re.escape(path.name)}\.\d+\.tmp")
     for hidden in path.parent.glob(".*.tmp"):
-        if drafts.fullmatch(hidden.name):
+        if leftovers.fullmatch(hidden.name):
             hidden.unlink(missing_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     try:
-        with draft.open("wb") as file:
+        with temporary.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

@@ -15,7 +15,7 @@ from iclab.core.errors import InputError
 from iclab.core.precision import full_precision
 
 Pairing = tuple[tuple[int, int], ...]
-# `chi_square` refuses a proposal at most one time in 20, so all six about one time in 10⁸.
+# `chi_square` rejects a proposal at most one time in 20, so all six about one time in 10⁸.
 _PROPOSALS = 6
 NORMALS_PER_CHI_SQUARE = 2 * _PROPOSALS
 # Up to this ratio of standard deviations, a plain eigendecomposition is accurate in float32.
@@ -26,11 +26,18 @@ _SIMILAR_SCALES = 10.0
 def square_root(cov: Float[Array, "dim dim"]) -> Float[Array, "dim dim"]:
     """The symmetric square root, which unlike a Cholesky factor exists for a singular matrix.
 
-    `cov` is a covariance matrix. Each feature keeps its own relative accuracy, in float32 too,
-    when their standard deviations differ by up to 10⁶.
+    Each feature keeps its own relative accuracy, in float32 too, when their standard deviations
+    differ by up to 10⁶.
 
-    >>> [f"{std:.0e}" for std in jnp.diag(square_root(jnp.diag(jnp.array([1e6, 1e-6]))))]
-    ['1e+03', '1e-03']
+    Args:
+        cov: A covariance matrix.
+
+    Returns:
+        The symmetric, positive semi-definite matrix whose square is `cov`.
+
+    Examples:
+        >>> [f"{std:.0e}" for std in jnp.diag(square_root(jnp.diag(jnp.array([1e6, 1e-6]))))]
+        ['1e+03', '1e-03']
     """
     # Where the values show that the plain root will do, it saves half a second of compiling.
     is_plain = (matrix := checks.known(cov)) is not None and _has_similar_scales(np, matrix)
@@ -100,9 +107,30 @@ def _with_units(correlation_root: Array, scales: Array) -> Array:
 
 
 def standard_normal(key: PRNGKeyArray, shape: tuple[int, ...]) -> Float[Array, "*shape"]:
-    """Standard normal draws, the same ones whether or not 64-bit floats are switched on."""
+    """Draw from the standard normal distribution.
+
+    Args:
+        key: The random key.
+        shape: The shape of the result.
+
+    Returns:
+        Independent draws, the same ones whether or not 64-bit floats are switched on.
+    """
     # Flat and in float32, since XLA compiles that many times faster for a CPU.
     return jax.random.normal(key, (math.prod(shape),), jnp.float32).reshape(shape).astype(float)
+
+
+def unit_uniform(key: PRNGKeyArray, shape: tuple[int, ...]) -> Float[Array, "*shape"]:
+    """Uniform draws from [0, 1), made flat and in float32 as `standard_normal`'s are.
+
+    Args:
+        key: Decides the draws.
+        shape: The shape of the result.
+
+    Returns:
+        The draws.
+    """
+    return jax.random.uniform(key, (math.prod(shape),), jnp.float32).reshape(shape).astype(float)
 
 
 @full_precision
@@ -112,7 +140,17 @@ def sample(
     root: Float[Array, "dim dim"],
     shape: tuple[int, ...],
 ) -> Float[Array, "*shape dim"]:
-    """Draws of N(mean, root²), where `root` comes from `square_root`."""
+    """Draw vectors from N(mean, root²).
+
+    Args:
+        key: The random key.
+        mean: The distribution's mean.
+        root: The square root of its covariance, from `square_root`.
+        shape: The leading axes of the result.
+
+    Returns:
+        Independent vectors, each along the last axis.
+    """
     centred = standard_normal(key, (*shape, len(mean))) @ root
     return centred + jnp.broadcast_to(mean, centred.shape)
 
@@ -120,29 +158,43 @@ def sample(
 def chi_square(
     normals: Float[Array, "*shape normals"], degrees: ArrayLike
 ) -> Float[Array, "*shape"]:
-    """A chi-squared draw from each row of `NORMALS_PER_CHI_SQUARE` standard `normals`.
+    """Turn standard normal draws into chi-squared draws.
 
-    `degrees` is a whole number from zero up, and may be traced. The method is Marsaglia and
-    Tsang's, with its proposals made all at once. JAX's own sampler loops, and takes several
-    seconds to compile.
+    The method is Marsaglia and Tsang's, with its proposals made all at once. JAX's own sampler
+    loops, and takes several seconds to compile.
+
+    Args:
+        normals: Standard normal draws, in rows of `NORMALS_PER_CHI_SQUARE`.
+        degrees: The degrees of freedom, a whole number from zero up. It may be traced.
+
+    Returns:
+        One chi-squared draw for each row.
     """
     degrees = jnp.asarray(degrees)
     proposals, others = normals[..., :_PROPOSALS], normals[..., _PROPOSALS:]
     uniforms = jax.lax.erfc(others * 2**-0.5) / 2
     d = jnp.maximum(degrees, 2) / 2 - 1 / 3
-    # The proposal is d (1 + step)³. Its chance is written in the step, which may be tiny.
+    # The proposal is d (1 + step)³. Its acceptance probability is written in terms of the step,
+    # which may be tiny.
     step = jnp.maximum(proposals / jnp.sqrt(9 * d), -1)
-    log_chance = 3 * d * (jnp.log1p(step) - step + step**2 / 2 - step**3 / 3)
-    accepted = jnp.log(uniforms) < log_chance
+    log_acceptance = 3 * d * (jnp.log1p(step) - step + step**2 / 2 - step**3 / 3)
+    accepted = jnp.log(uniforms) < log_acceptance
     first = jnp.take_along_axis(step, accepted.argmax(axis=-1, keepdims=True), axis=-1)[..., 0]
     return jnp.where(degrees >= 2, 2 * d * (1 + first) ** 3, degrees * proposals[..., 0] ** 2)
 
 
 def pairings(items: Sequence[int]) -> Iterator[Pairing]:
-    """Every way to split `items` into pairs. An odd number of items has none.
+    """List every way to split some items into pairs.
 
-    >>> list(pairings(range(4)))
-    [((0, 1), (2, 3)), ((0, 2), (1, 3)), ((0, 3), (1, 2))]
+    Args:
+        items: The items. An odd number of them has no pairing.
+
+    Yields:
+        Each pairing, as a tuple of pairs.
+
+    Examples:
+        >>> list(pairings(range(4)))
+        [((0, 1), (2, 3)), ((0, 2), (1, 3)), ((0, 3), (1, 2))]
     """
     if not items:
         yield ()
@@ -152,10 +204,18 @@ def pairings(items: Sequence[int]) -> Iterator[Pairing]:
 
 
 def isserlis(cov: Float[Array, "dim dim"], indices: Sequence[int]) -> float:
-    """The mean of the product of the coordinates `indices` of N(0, cov), as a sum over pairings.
+    """A moment of z ~ N(0, cov) by Isserlis' theorem, as a sum over pairings.
 
-    >>> isserlis(jnp.eye(1), [0, 0, 0, 0])
-    3.0
+    Args:
+        cov: The covariance of z.
+        indices: The coordinates to multiply, counted from zero. They may repeat.
+
+    Returns:
+        The mean of the product of those coordinates.
+
+    Examples:
+        >>> isserlis(jnp.eye(1), [0, 0, 0, 0])
+        3.0
     """
     if any(not 0 <= index < len(cov) for index in indices):
         raise InputError(f"indices must lie between 0 and {len(cov) - 1}, but got {list(indices)}")
@@ -164,7 +224,13 @@ def isserlis(cov: Float[Array, "dim dim"], indices: Sequence[int]) -> float:
 
 
 class Quadratic(NamedTuple):
-    """The function f(z) = constant + linear·z + zᵀ matrix z, with a symmetric matrix."""
+    """The function f(z) = constant + linear·z + zᵀ matrix z.
+
+    Args:
+        constant: The value at z = 0.
+        linear: The coefficients of the linear term.
+        matrix: The coefficients of the quadratic term. It must be symmetric.
+    """
 
     constant: Float[Array, ""]
     linear: Float[Array, " dim"]
@@ -172,20 +238,35 @@ class Quadratic(NamedTuple):
 
     @classmethod
     def from_homogeneous(cls, form: Float[Array, "dim+1 dim+1"]) -> "Quadratic":
-        """The function z ↦ (1, z)ᵀ form (1, z), where `form` need not be symmetric."""
+        """Build a quadratic function from one matrix that holds all its terms.
+
+        Args:
+            form: A square matrix, which need not be symmetric.
+
+        Returns:
+            The function z ↦ (1, z)ᵀ form (1, z).
+        """
         symmetric = (form + form.T) / 2
         return cls(symmetric[0, 0], 2 * symmetric[0, 1:], symmetric[1:, 1:])
 
 
 @full_precision
 def expected_product(cov: Float[Array, "dim dim"], *factors: Quadratic) -> Float[Array, ""]:
-    """The mean of a product of one, two or three quadratic functions of z ~ N(0, cov).
+    """The mean of a product of quadratic functions of z ~ N(0, cov).
 
     It takes no root or inverse, so it holds, and can be differentiated, at a singular `cov`.
 
-    >>> square = Quadratic(jnp.zeros(()), jnp.zeros(1), jnp.eye(1))
-    >>> float(expected_product(jnp.eye(1), square, square, square))
-    15.0
+    Args:
+        cov: The covariance of z.
+        *factors: One, two or three quadratic functions.
+
+    Returns:
+        The exact mean of their product.
+
+    Examples:
+        >>> square = Quadratic(jnp.zeros(()), jnp.zeros(1), jnp.eye(1))
+        >>> float(expected_product(jnp.eye(1), square, square, square))
+        15.0
     """
 
     def mean(f: Quadratic) -> Array:

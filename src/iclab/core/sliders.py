@@ -28,11 +28,19 @@ def slider(
     start: Any = None,
     live: bool | None = None,
 ) -> None:
-    """Display the figure ``draw(value)`` under a slider that runs through `values`.
+    """Display a figure in a notebook, under a slider that changes one of its settings.
 
     With a person at the notebook, the slider is a widget that draws on demand. In a headless run,
-    such as the one that makes the site, every frame is drawn at once into plain HTML. `live`
-    overrides that choice. `start` is the first value shown, and `alt` describes the figure.
+    such as the one that makes the site, every frame is drawn at once into plain HTML.
+
+    Args:
+        draw: A function from one of the values to a Matplotlib figure.
+        values: The values that the slider runs through.
+        name: The setting's name, which is shown with its value beside the slider.
+        alt: A description of the figure, for those who can't see it.
+        start: The value shown at first. By default it is the first of `values`.
+        live: True asks for the widget, and False for plain HTML. By default it depends on whether a
+            person is at the notebook.
     """
     from IPython import display
 
@@ -42,7 +50,9 @@ def slider(
     if start is not None and start not in values:
         raise InputError(f"the slider's start, {start!r}, is not one of its values")
     position = 0 if start is None else values.index(start)
-    if _has_front_end() if live is None else live:
+    if live is None:
+        live = _has_front_end()
+    if live:
         display.display(_widget(draw, values, name, alt, position))
     else:
         page = _static_html(draw, values, name, alt, position)
