@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from iclab import diversity
-from iclab.core import training
+from iclab.core import microbatches, training
 from iclab.core.errors import InputError
 from iclab.diversity import pretraining
 
@@ -23,7 +23,7 @@ def test_a_prediction_is_the_transformers_output_at_its_input_and_sees_no_later_
     assert changed.tolist() == [False, False, True, True]
 
 
-def test_a_batch_taken_in_pieces_has_the_loss_and_gradient_of_the_whole(monkeypatch):
+def test_a_batch_taken_in_microbatches_has_the_loss_and_gradient_of_the_whole(monkeypatch):
     job = RECIPE.job(KEY, PROBLEM, 90)
 
     def loss_and_gradient():
@@ -32,10 +32,10 @@ def test_a_batch_taken_in_pieces_has_the_loss_and_gradient_of_the_whole(monkeypa
 
         return jax.tree.leaves(eqx.filter_jit(eqx.filter_value_and_grad(tripled))(job.model))
 
-    whole, cuts, mean_loss = loss_and_gradient(), [], pretraining.pieces.mean_loss
-    monkeypatch.setattr(pretraining, "_PIECE", 1200)
+    whole, cuts, mean_loss = loss_and_gradient(), [], microbatches.mean_loss
+    monkeypatch.setattr(microbatches, "_NUMBERS", 1200)
     monkeypatch.setattr(
-        pretraining.pieces, "mean_loss", lambda *a: cuts.append(a[-1].shape) or mean_loss(*a)
+        microbatches, "mean_loss", lambda *a: cuts.append(a[-1].shape) or mean_loss(*a)
     )
     for found, expected in zip(loss_and_gradient(), whole, strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)

@@ -9,6 +9,7 @@ import json
 import os
 import threading
 import time
+import types
 import warnings
 from collections.abc import Callable, Mapping, Sequence, Sized
 from concurrent import futures
@@ -28,20 +29,28 @@ from iclab.core.errors import DivergedError, InputError
 
 Checkpoints = Sequence[str | Path | None] | None
 _SECONDS_PER_CALL = 1.0
+_VALIDATIONS = 20
 
 
 class Job(NamedTuple):
-    """A model to train. ``loss(model, key)`` draws a batch from the key and returns its mean loss.
+    """A model to train.
 
-    Every floating-point array of `model` is trained. `settings` describes the loss and optimizer
-    in JSON: a checkpoint made with other settings, another key or other steps is refused.
-
-    A loss with a memory starts from `carry`, a tree of arrays. It is then called as
-    ``loss(model, key, carry)`` and returns the next carry too. No gradient flows through it.
-    It may hold infinities, as a mask or a running maximum does, but not NaN.
-
-    With ``dtype="bfloat16"`` the loss and its gradient multiply matrices in that type, where the
-    device can. The weights, the sums and the optimizer stay in float32.
+    Args:
+        model: A tree, every floating-point array of which is trained.
+        loss: ``loss(model, key)`` draws a batch from the key, and returns its mean loss. If it
+            has a method ``validate(model)``, that is called at 20 evenly spaced steps, and the
+            number that it returns is shown and stored.
+        optimizer: An Optax optimiser.
+        key: Step t gets the key ``fold_in(key, t)``.
+        steps: The number of steps.
+        settings: Describes the loss and the optimiser in JSON. A checkpoint made with other
+            settings, another key or other steps is refused. With ``"extends": n`` among them, a
+            finished checkpoint of n steps is continued, with a new optimiser state.
+        carry: For a loss with a memory, a tree of arrays to start from. The loss is then called
+            as ``loss(model, key, carry)``, and returns the next carry too. No gradient flows
+            through it. It may hold infinities, as a mask does, but not NaN.
+        dtype: With "bfloat16" the loss and its gradient multiply matrices in that type, where the
+            device can. The weights, the sums and the optimiser stay in float32.
     """
 
     model: Any
@@ -54,12 +63,24 @@ class Job(NamedTuple):
     dtype: str = "float32"
 
 
-class Trained(NamedTuple):
-    """A finished job: its model, each step's loss, and its share of the wall time."""
-
+class _Trained(NamedTuple):
     model: Any
     losses: Float[np.ndarray, " steps"]
     seconds: float
+
+
+class Trained(_Trained):
+    """A finished job. It unpacks to its three arguments.
+
+    Its attribute `validation` maps a number of steps to what the loss's `validate` gave then.
+
+    Args:
+        model: The trained model.
+        losses: Each step's loss.
+        seconds: The job's share of the wall time.
+    """
+
+    validation: Mapping[int, float] = types.MappingProxyType({})
 
 
 class _State(NamedTuple):
@@ -73,11 +94,22 @@ class _State(NamedTuple):
 def train(
     job: Job, checkpoint: str | Path | None = None, progress: bool = True, save_every: float = 30.0
 ) -> Trained:
-    """Train one model. With a `checkpoint`, save every `save_every` seconds and resume from it.
+    """Train one model.
 
-    >>> job = Job(jnp.zeros(()), lambda w, _: (w - 3) ** 2, optax.sgd(0.25), jax.random.key(0), 40)
-    >>> float(train(job, progress=False).model)
-    3.0
+    Args:
+        job: What to train.
+        checkpoint: A file to save to, and to resume from if it exists.
+        progress: Whether to show a progress bar.
+        save_every: The seconds between saves.
+
+    Returns:
+        The model, with its losses.
+
+    Examples:
+        >>> key = jax.random.key(0)
+        >>> job = Job(jnp.zeros(()), lambda w, _: (w - 3) ** 2, optax.sgd(0.25), key, steps=40)
+        >>> float(train(job, progress=False).model)
+        3.0
     """
     return train_together([job], [checkpoint], progress, save_every)[0]
 
@@ -93,6 +125,15 @@ def train_together(
     Job i runs on local device i, modulo their number.
     An error in one job, or Ctrl-C, stops them all, and each saves its last good state. Jobs run
     in threads, which see the settings of ``jax.config.update`` but not those of a ``with`` block.
+
+    Args:
+        jobs: What to train.
+        checkpoints: For each job, None or a file to save to and resume from.
+        progress: Whether to show a progress bar.
+        save_every: The seconds between saves.
+
+    Returns:
+        Each job's model, with its losses.
     """
     runs = _runs(jobs, checkpoints)
     # Saving first finds an unwritable folder before any work is done.
@@ -107,8 +148,11 @@ def train_together(
         try:
             while run.step < run.job.steps and not stop.is_set():
                 losses = run.advance(sharing=len(active))
+                shown = {"loss": f"{losses.mean():.4g}"}
+                if run.validation:
+                    shown["validation"] = f"{run.validation[max(run.validation)]:.4g}"
                 with bar.get_lock():
-                    bar.set_postfix(loss=f"{losses.mean():.4g}", refresh=False)
+                    bar.set_postfix(shown, refresh=False)
                     bar.update(len(losses))
                 if time.perf_counter() - saved >= save_every:
                     run.save()
@@ -127,11 +171,32 @@ def train_together(
                 finished.result()
         finally:
             stop.set()
-    return [Trained(run.state.model, np.asarray(run.state.losses), run.seconds) for run in runs]
+    return [run.trained() for run in runs]
+
+
+def descend(job: Job) -> Any:
+    """Train in one compiled call, which unlike `train` works under ``jit`` and ``vmap``.
+
+    Args:
+        job: What to train. Nothing is shown, saved, validated or checked for divergence.
+
+    Returns:
+        The trained model.
+    """
+    start, last = _initial_state(job), jnp.int32(job.steps)
+    return _advance(start, job.loss, job.optimizer, job.dtype, job.key, last)[0].model
 
 
 def estimate_seconds(jobs: Sequence[Job], checkpoints: Checkpoints = None) -> float:
-    """How long `train_together` would take, from a second or two of each job. It saves nothing."""
+    """Time a second or two of each job. It saves nothing.
+
+    Args:
+        jobs: What `train_together` would train.
+        checkpoints: Their checkpoints, so that finished steps are not counted.
+
+    Returns:
+        The seconds that the remaining steps would take.
+    """
     runs = [run for run in _runs(jobs, checkpoints) if run.step < run.job.steps]
 
     def seconds_left(run: _Run) -> float:
@@ -147,14 +212,56 @@ def estimate_seconds(jobs: Sequence[Job], checkpoints: Checkpoints = None) -> fl
 
 
 def read_checkpoint(source: str | Path, named: Mapping[str, Path]) -> weights.Stored:
-    """The checkpoint at a path, or under one of these names. It warns if training is unfinished."""
+    """Open a checkpoint, with a warning if its training is unfinished.
+
+    Args:
+        source: A path, or one of the names in `named`.
+        named: The paths of checkpoints that have names.
+
+    Returns:
+        The file's arrays and notes.
+    """
     path = named.get(source, source) if isinstance(source, str) else source
     if not Path(path).is_file():
+        if not named:
+            raise InputError(f"there is no file {str(source)!r}")
         raise InputError(f"{str(source)!r} is neither a file, nor one of {', '.join(named)}")
     stored = weights.read(path)
     if (step := stored.arrays.get("step", 0)) < (steps := len(stored.arrays.get("losses", ()))):
         warnings.warn(f"{path} is unfinished: step {step} of {steps}", stacklevel=3)
     return stored
+
+
+def stored_model(stored: weights.Stored, build: Callable[..., Any], *arguments: Any) -> Any:
+    """The model in a checkpoint.
+
+    Args:
+        stored: The checkpoint, as from `read_checkpoint`.
+        build: ``build(key, *arguments)`` makes an untrained model of the same shapes.
+        *arguments: The other arguments of `build`.
+
+    Returns:
+        That model, with the stored weights.
+    """
+    like = eqx.filter_eval_shape(build, jax.random.key(0), *arguments)
+    return stored.fill({"model": like})["model"]
+
+
+def stored_validation(stored: weights.Stored) -> dict[int, float]:
+    """The validation curve in a checkpoint.
+
+    Args:
+        stored: The checkpoint, as from `read_checkpoint`.
+
+    Returns:
+        The validation loss after each number of steps. It is empty if there is none.
+    """
+    return dict(stored.notes.get("validation", ()))
+
+
+def _initial_state(job: Job) -> _State:
+    optimizer = job.optimizer.init(eqx.filter(job.model, eqx.is_inexact_array))
+    return _State(job.model, optimizer, jnp.zeros(job.steps), jnp.zeros((), jnp.int32), job.carry)
 
 
 def _threads(jobs: Sized) -> int:
@@ -181,9 +288,8 @@ class _Run:
             identity["dtype"] = job.dtype
         self.identity = json.loads(json.dumps(identity, default=lambda array: array.tolist()))
         self.versions = versions.installed(versions.FOR_TRAINING)
-        optimizer = job.optimizer.init(eqx.filter(job.model, eqx.is_inexact_array))
-        losses, step = jnp.zeros(job.steps), jnp.zeros((), jnp.int32)
-        self.state = _State(job.model, optimizer, losses, step, job.carry)
+        self.state = _initial_state(job)
+        self.validation: dict[int, float] = {}
         if checkpoint and checkpoint.exists():
             self._resume(weights.read(checkpoint))
 
@@ -191,38 +297,64 @@ class _Run:
     def step(self) -> int:
         return int(self.state.step)
 
+    def trained(self) -> Trained:
+        trained = Trained(self.state.model, np.asarray(self.state.losses), self.seconds)
+        trained.validation = self.validation
+        return trained
+
     def _resume(self, stored: weights.Stored) -> None:
+        settings, step = stored.notes.get("settings", {}), int(stored.arrays.get("step", 0))
+        extending = step == settings.get("steps") == self.identity.get("extends")
+        if extending:
+            settings = settings | {"steps": self.job.steps, "extends": step}
         remedy = "Move it away, or choose another place, to start afresh."
-        digests.check_same_run(stored.path, stored.notes.get("settings", {}), self.identity, remedy)
-        finished = stored.arrays["step"] == self.job.steps
+        digests.check_same_run(stored.path, settings, self.identity, remedy)
+        self.seconds, self.validation = stored.notes["seconds"], stored_validation(stored)
         recorded = stored.notes.get("versions", {})
-        if finished:
+        if step == self.job.steps:
             self.versions = recorded
+            self.state = stored.fill(self.state._replace(optimizer=None))
+            return
+        self.versions = versions.continued(stored.path, recorded, self.versions)
+        if extending:
+            earlier = stored.fill(self.state._replace(optimizer=None, losses=None))
+            losses = self.state.losses.at[:step].set(stored.arrays["losses"])
+            self.state = earlier._replace(optimizer=self.state.optimizer, losses=losses)
         else:
-            self.versions = versions.continued(stored.path, recorded, self.versions)
-        self.state = stored.fill(self.state._replace(optimizer=None) if finished else self.state)
-        self.seconds = stored.notes["seconds"]
+            self.state = stored.fill(self.state)
 
     def save(self) -> None:
         if self.checkpoint:
             finished = self.step == self.job.steps
             state = self.state._replace(optimizer=None) if finished else self.state
             notes = {"settings": self.identity, "versions": self.versions, "seconds": self.seconds}
+            if self.validation:
+                notes["validation"] = [*self.validation.items()]
             weights.save(self.checkpoint, state, notes)
 
     def advance(self, sharing: int = 1) -> Float[np.ndarray, " steps"]:
         """Take about a second's steps, among `sharing` running jobs, and return their losses."""
         job, first, start = self.job, self.step, time.perf_counter()
-        last = min(first + self.steps_per_call, job.steps)
+        validate = getattr(job.loss, "validate", None)
+        pause = self._next_validation() if validate else job.steps
+        last = min(first + self.steps_per_call, pause)
         state, finite = self._advanced(self.state, last)
         if not finite:
             raise DivergedError(self._diagnosis(state))
         losses = np.asarray(state.losses)[first:last]
-        elapsed = time.perf_counter() - start
-        self.state, self.seconds = state, self.seconds + elapsed / sharing
-        if elapsed < _SECONDS_PER_CALL:
+        # A call that was cut short says nothing of how long a full one takes.
+        was_full = last - first == self.steps_per_call
+        if was_full and time.perf_counter() - start < _SECONDS_PER_CALL:
             self.steps_per_call *= 2
+        if validate and last == pause:
+            with jax.default_device(self.device):
+                self.validation[last] = float(validate(state.model))
+        self.state, self.seconds = state, self.seconds + (time.perf_counter() - start) / sharing
         return losses
+
+    def _next_validation(self) -> int:
+        marks = np.linspace(self.identity.get("extends", 0), self.job.steps, _VALIDATIONS + 1)
+        return min(mark for mark in map(round, marks.tolist()) if mark > self.step)
 
     def _advanced(self, state: _State, last: int) -> tuple[_State, Array]:
         job = self.job
@@ -285,10 +417,10 @@ def _advance(
             (value, carry), gradient = eqx.filter_value_and_grad(loss_and_carry, has_aux=True)(
                 model, step_key, state.carry
             )
-        updates, moments = optimizer.update(gradient, state.optimizer, state.model)
+        updates, optimizer_state = optimizer.update(gradient, state.optimizer, state.model)
         losses = state.losses.at[state.step].set(value)
         updated = optax.apply_updates(state.model, updates)
-        return _State(updated, moments, losses, state.step + 1, carry)
+        return _State(updated, optimizer_state, losses, state.step + 1, carry)
 
     state = jax.lax.while_loop(
         lambda at: at.step < last, take_step, state._replace(model=trainable)

@@ -1,9 +1,10 @@
-"""The small transformer that the book trains, with hooks for reading and patching it.
+"""The small transformer that the book trains, written to be read from top to bottom.
 
-It is written for one sequence: use ``jax.vmap`` for a batch.
+`Transformer.forward` is the whole computation. `shortcuts` finds the same outputs faster.
 """
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable
 
@@ -12,27 +13,44 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from iclab.core import checks, fused, gaussian, precision
+from iclab.core import checks, gaussian, hooks, shortcuts
 from iclab.core.errors import InputError
+from iclab.core.hooks import Hook, unchanged
 from iclab.core.layers import Dense, LayerNorm, gelu, uniform
 
-Hook = Callable[[str, Array], Array]
-Tokens = Float[Array, "tokens inputs"]
-Stream = Float[Array, "tokens width"]
+Tokens = Float[Array, "*batch tokens inputs"]
+Stream = Float[Array, "*batch tokens width"]
+Heads = Float[Array, "*batch tokens heads head_width"]
+Dropout = Callable[[Array], Array]
 _POSITION_STD = 0.02
 
 
-def unchanged(site: str, value: Array) -> Array:
-    """The hook that reads nothing, so that attention may skip forming its pattern."""
-    return value
+def no_dropout(x: Array) -> Array:
+    """What dropout does outside training."""
+    return x
 
 
 @dataclasses.dataclass(frozen=True)
 class Architecture:
-    """A transformer's sizes. A token has `inputs` numbers, and a sequence up to `length` tokens.
+    """A transformer's sizes and options.
 
-    `hidden` is the feed-forward width. With `pre_norm`, LayerNorm comes before each sublayer and
-    the readout, as in GPT-2. Without it, LayerNorm follows each residual sum.
+    Args:
+        inputs: How many numbers a token has.
+        outputs: How many numbers the model gives at each token.
+        length: The most tokens in a sequence.
+        layers: The number of layers.
+        width: The width of the residual stream, a multiple of `heads`.
+        heads: The number of attention heads in a layer.
+        hidden: The width of the feed-forward sublayers.
+        causal: Whether a token sees only itself and those before it.
+        pre_norm: Whether LayerNorm comes before each sublayer and the readout, as in GPT-2.
+            Otherwise it follows each residual sum.
+        positions: Whether a learned vector for each position is added to the embedding.
+        attention: "softmax", or "linear", whose weights are the scores over the number of keys.
+        feed_forward: Whether a layer has a feed-forward sublayer after its attention.
+        norm: Whether there is any LayerNorm.
+        dropout: The probability that training drops an entry of the embedding, of the attention
+            weights or of a sublayer's output, as in GPT-2.
     """
 
     inputs: int
@@ -45,27 +63,40 @@ class Architecture:
     causal: bool = False
     pre_norm: bool = False
     positions: bool = True
+    attention: str = "softmax"
+    feed_forward: bool = True
+    norm: bool = True
+    dropout: float = 0.0
 
     def __post_init__(self) -> None:
         for name in ("inputs", "outputs", "length", "layers", "width", "heads", "hidden"):
             object.__setattr__(self, name, checks.count(name, getattr(self, name), least=1))
         if self.width % self.heads:
             raise InputError(f"width {self.width} is not a multiple of the {self.heads} heads")
+        if self.attention not in ("softmax", "linear"):
+            raise InputError(f"attention must be 'softmax' or 'linear', but got {self.attention!r}")
+        if not 0 <= self.dropout < 1:
+            raise InputError(f"dropout must be at least 0 and below 1, but got {self.dropout}")
 
 
 class Block(eqx.Module):
-    """One layer's weights. Keys have no bias, since softmax would ignore it."""
+    """One layer: attention, and then a feed-forward network at each token.
+
+    Keys have no bias, since softmax would ignore it.
+    """
 
     query: Dense
     key: Float[Array, "width width"]
     value: Dense
     output: Dense
-    attention_norm: LayerNorm
-    expand: Dense
-    contract: Dense
-    feed_forward_norm: LayerNorm
+    attention_norm: LayerNorm | None
+    expand: Dense | None
+    contract: Dense | None
+    feed_forward_norm: LayerNorm | None
 
-    def __init__(self, key: PRNGKeyArray, width: int, hidden: int) -> None:
+    def __init__(
+        self, key: PRNGKeyArray, width: int, hidden: int | None, norm: bool = True
+    ) -> None:
         keys = jax.random.split(key, 6)
         # Glorot's bound for queries, keys and values taken as one matrix.
         bound = math.sqrt(6 / (4 * width))
@@ -73,18 +104,71 @@ class Block(eqx.Module):
         self.key = uniform(keys[1], (width, width), bound)
         self.value = Dense.random(keys[2], width, width, bound)
         self.output = Dense.random(keys[3], width, width, width**-0.5)
-        self.attention_norm = LayerNorm.identity(width)
-        self.expand = Dense.random(keys[4], width, hidden)
-        self.contract = Dense.random(keys[5], hidden, width)
-        self.feed_forward_norm = LayerNorm.identity(width)
+        self.attention_norm = LayerNorm.identity(width) if norm else None
+        self.expand = Dense.random(keys[4], width, hidden) if hidden else None
+        self.contract = Dense.random(keys[5], hidden, width) if hidden else None
+        self.feed_forward_norm = LayerNorm.identity(width) if hidden and norm else None
+
+    def source(self, stream: Stream, size: Architecture) -> Stream:
+        """What attention reads from the residual stream."""
+        return _normalised(self.attention_norm, stream) if size.pre_norm else stream
+
+    def scores(
+        self, source: Stream, scales: Float[Array, " heads"]
+    ) -> Float[Array, "*batch tokens heads keys"]:
+        """How well each token's query matches each token's key, times its head's scale."""
+        by_head = (*source.shape[:-1], len(scales), -1)
+        queries, keys = self.query(source).reshape(by_head), (source @ self.key).reshape(by_head)
+        return jnp.einsum("...qhd,...khd,h->...qhk", queries, keys, scales)
+
+    def attend(
+        self, source: Stream, scales: Array, size: Architecture, hook: Hook, dropout: Dropout
+    ) -> Heads:
+        """Each head's output: the values of the visible tokens, weighted by their scores."""
+        scores, tokens = self.scores(source, scales), source.shape[-2]
+        visible = jnp.tri(tokens, dtype=bool) if size.causal else jnp.ones((tokens, tokens), bool)
+        visible = jnp.broadcast_to(visible[:, None, :], scores.shape)
+        if size.attention == "softmax":
+            pattern = jax.nn.softmax(jnp.where(visible, scores, -jnp.inf))
+        else:
+            pattern = jnp.where(visible, scores, 0.0) / visible.sum(axis=-1, keepdims=True)
+        pattern = dropout(hook("pattern", pattern))
+        values = self.value(source).reshape(*source.shape[:-1], size.heads, -1)
+        return jnp.einsum("...qhk,...khd->...qhd", pattern, values)
+
+    def update(
+        self,
+        stream: Stream,
+        heads: Heads,
+        size: Architecture,
+        hook: Hook,
+        dropout: Dropout = no_dropout,
+    ) -> Stream:
+        """The stream after adding the heads' outputs, and then the feed-forward network's."""
+        stream += dropout(self.output(hook("heads", heads).reshape(stream.shape)))
+        if not size.pre_norm:
+            stream = _normalised(self.attention_norm, stream)
+        stream = hook("attended", stream)
+
+        if self.expand is not None and self.contract is not None:
+            source = _normalised(self.feed_forward_norm, stream) if size.pre_norm else stream
+            stream += dropout(self.contract(gelu(self.expand(source))))
+            if not size.pre_norm:
+                stream = _normalised(self.feed_forward_norm, stream)
+        return hook("output", stream)
 
 
 class Transformer(eqx.Module):
-    """A linear embedding with learned positions, GELU layers, and a linear readout.
+    """A linear embedding with learned positions, a stack of layers, and a linear readout.
 
-    >>> model = Transformer(jax.random.key(0), Architecture(inputs=3, outputs=1, length=8))
-    >>> model(jnp.ones((5, 3))).shape, model.activations(jnp.ones((5, 3)))["1.heads"].shape
-    ((5, 1), (5, 4, 32))
+    Args:
+        key: Draws the initial weights.
+        architecture: The sizes and options.
+
+    Examples:
+        >>> model = Transformer(jax.random.key(0), Architecture(inputs=3, outputs=1, length=8))
+        >>> model(jnp.ones((5, 3))).shape, model.activations(jnp.ones((5, 3)))["1.heads"].shape
+        ((5, 1), (5, 4, 32))
     """
 
     embedding: Float[Array, "inputs width"]
@@ -100,9 +184,81 @@ class Transformer(eqx.Module):
         self.embedding = uniform(keys[0], (size.inputs, size.width), size.inputs**-0.5)
         positions = _POSITION_STD * gaussian.standard_normal(keys[1], (size.length, size.width))
         self.positions = positions.astype(jnp.float32) if size.positions else None
-        self.blocks = [Block(block_key, size.width, size.hidden) for block_key in keys[3:]]
-        self.final_norm = LayerNorm.identity(size.width) if size.pre_norm else None
+        hidden = size.hidden if size.feed_forward else None
+        self.blocks = [Block(block_key, size.width, hidden, size.norm) for block_key in keys[3:]]
+        self.final_norm = LayerNorm.identity(size.width) if size.pre_norm and size.norm else None
         self.readout = Dense.random(keys[2], size.width, size.outputs)
+
+    def forward(
+        self,
+        tokens: Tokens,
+        scales: Float[Array, "layers heads"],
+        hook: Hook = unchanged,
+        dropout: Dropout = no_dropout,
+    ) -> Float[Array, "*batch tokens outputs"]:
+        """The plain computation, with no check and no shortcut.
+
+        Args:
+            tokens: One sequence, or many along leading axes.
+            scales: What each head's scores are multiplied by, as from `scales`.
+            hook: Reads or changes the activations.
+            dropout: Applied to each array that training drops entries of.
+
+        Returns:
+            The output at each token.
+        """
+        size = self.architecture
+        stream = dropout(hook("embedding", self.embed(tokens)))
+        for layer, block in enumerate(self.blocks):
+            layer_hook = hooks.at_layer(hook, layer)
+            source = block.source(stream, size)
+            heads = block.attend(source, scales[layer], size, layer_hook, dropout)
+            stream = block.update(stream, heads, size, layer_hook, dropout)
+        return self.read(stream)
+
+    def embed(self, tokens: Tokens) -> Stream:
+        """The first state of the residual stream.
+
+        Args:
+            tokens: One sequence, or many along leading axes.
+
+        Returns:
+            Each token's projection, plus the vector of its position.
+        """
+        stream = tokens @ self.embedding
+        if self.positions is None:
+            return stream
+        return stream + jnp.broadcast_to(self.positions[: tokens.shape[-2]], stream.shape)
+
+    def read(self, stream: Float[Array, "*rows width"]) -> Float[Array, "*rows outputs"]:
+        """The readout. Applied to an early layer, it is the logit lens.
+
+        Args:
+            stream: States of the residual stream.
+
+        Returns:
+            The output for each state.
+        """
+        return self.readout(_normalised(self.final_norm, stream))
+
+    def scales(self, temperature: ArrayLike = 1.0) -> Float[Array, "layers heads"]:
+        """What multiplies each head's scores.
+
+        Args:
+            temperature: A scalar, or of shape (layers,) or (layers, heads).
+
+        Returns:
+            1 / (temperature √head width).
+        """
+        size, values = self.architecture, checks.positive_array("temperature", temperature)
+        shape = (size.layers, size.heads)
+        if values.shape != shape[: values.ndim]:
+            raise InputError(
+                f"temperature must be a scalar, or have shape {shape[:1]} or {shape}, "
+                f"but has shape {values.shape}"
+            )
+        by_head = jnp.broadcast_to(values[:, None] if values.ndim == 1 else values, shape)
+        return 1 / (by_head * math.sqrt(size.width // size.heads))
 
     def __call__(
         self,
@@ -111,126 +267,72 @@ class Transformer(eqx.Module):
         hook: Hook = unchanged,
         last_only: bool = False,
         every: int = 1,
-    ) -> Float[Array, "tokens outputs"]:
-        """The output at each token, at every `every`-th from the first, or at the last only.
+        key: PRNGKeyArray | None = None,
+    ) -> Float[Array, "*batch rows outputs"]:
+        """Check the arguments, and compute `forward` by the fastest way that applies.
 
-        The last layer computes only the rows that are asked for.
+        Args:
+            tokens: One sequence, or many along leading axes.
+            temperature: Divides the attention scores: a scalar, (layers,) or (layers, heads).
+            hook: Reads or changes the activations at the sites of `iclab.core.hooks`.
+            last_only: Return the last token's output alone.
+            every: Return the output at every `every`-th token, from the first. With this or
+                `last_only`, one sequence's last layer computes no other row, and so shows no
+                other to a hook.
+            key: Switches dropout on, and draws what it drops.
 
-        `temperature` divides the attention scores: a scalar, (layers,) or (layers, heads).
-        ``hook(site, value)`` returns what to use in place of `value`. The sites are "embedding"
-        and, for layer 0, "0.pattern" (tokens, heads, keys), "0.heads" (tokens, heads, head width),
-        and the residual stream after each sublayer, "0.attended" and "0.output".
+        Returns:
+            The output at each token that is asked for.
         """
         size = self.architecture
         tokens = checks.finite_array("tokens", tokens)
-        if tokens.shape[1:] != (size.inputs,) or not 0 < len(tokens) <= size.length:
+        is_rows = tokens.ndim >= 2 and tokens.shape[-1] == size.inputs
+        if not is_rows or not 0 < tokens.shape[-2] <= size.length:
             raise InputError(
                 f"tokens must be 1 to {size.length} rows of {size.inputs} numbers, "
                 f"but have shape {tokens.shape}"
             )
         every = checks.count("every", every, least=1)
-        scales = 1 / (self._temperatures(temperature) * math.sqrt(size.width // size.heads))
-        embedded = self._embed(tokens, self.embedding, self.positions)
-        stream = _visit(hook, "embedding", embedded)
+        scales, hook = self.scales(temperature), hooks.checked(hook, size.layers)
+        dropout = _dropout(key, size.dropout)
 
-        for layer, block in enumerate(self.blocks):
-            source = block.attention_norm(stream) if size.pre_norm else stream
-
-            def visit(site: str, value: Array, layer: int = layer) -> Array:
-                return _visit(hook, f"{layer}.{site}", value)
-
-            if last_only and layer == size.layers - 1:
-                stream, heads = stream[-1:], self._attend_last(block, source, scales[layer], visit)
-            else:
-                narrow = tokens if source is embedded and size.inputs < size.width else None
-                step = every if layer == size.layers - 1 else 1
-                watch = None if hook is unchanged else visit
-                heads = self._attend(block, source, narrow, scales[layer], watch, step)
-                stream = stream[::step]
-            stream += block.output(visit("heads", heads).reshape(stream.shape))
-            stream = visit("attended", stream if size.pre_norm else block.attention_norm(stream))
-
-            source = block.feed_forward_norm(stream) if size.pre_norm else stream
-            stream += block.contract(gelu(block.expand(source)))
-            stream = visit("output", stream if size.pre_norm else block.feed_forward_norm(stream))
-        return self.read(stream)
-
-    def read(self, stream: Float[Array, "*rows width"]) -> Float[Array, "*rows outputs"]:
-        """The readout of a residual stream. Applied to an early layer, it is the logit lens."""
-        return self.readout(stream if self.final_norm is None else self.final_norm(stream))
+        if size.attention == "softmax" and dropout is no_dropout:
+            if hook is unchanged:
+                return shortcuts.forward_each(self, tokens, scales, last_only, every)
+            if tokens.ndim == 2 and (last_only or every > 1):
+                return shortcuts.forward(self, tokens, scales, hook, last_only, every)
+        rows = slice(-1, None) if last_only else slice(None, None, every)
+        return self.forward(tokens, scales, hook, dropout)[..., rows, :]
 
     def activations(
         self, tokens: Tokens, temperature: ArrayLike = 1.0, last_only: bool = False
     ) -> dict[str, Array]:
-        """The value at every site that a hook sees."""
+        """Run the model, and keep what a hook sees.
+
+        Args:
+            tokens: One sequence, or many along leading axes.
+            temperature: Divides the attention scores: a scalar, (layers,) or (layers, heads).
+            last_only: For one sequence, compute only the last token's row in the last layer.
+
+        Returns:
+            The value at every site.
+        """
         seen: dict[str, Array] = {}
         self(tokens, temperature, seen.setdefault, last_only)
         return seen
 
-    def _temperatures(self, temperature: ArrayLike) -> Float[Array, "layers heads"]:
-        values = checks.positive_array("temperature", temperature)
-        shape = (self.architecture.layers, self.architecture.heads)
-        if values.shape != shape[: values.ndim]:
-            raise InputError(
-                f"temperature must be a scalar, or have shape {shape[:1]} or {shape}, "
-                f"but has shape {values.shape}"
-            )
-        return jnp.broadcast_to(values.reshape(len(values) if values.ndim else 1, -1), shape)
 
-    @staticmethod
-    def _embed(tokens: Tokens, embedding: Array, positions: Array | None) -> Stream:
-        return (
-            tokens @ embedding
-            if positions is None
-            else tokens @ embedding + positions[: len(tokens)]
-        )
-
-    def _attend(
-        self,
-        block: Block,
-        source: Stream,
-        narrow: Tokens | None,
-        scales: Array,
-        visit: Hook | None,
-        every: int,
-    ) -> Float[Array, "tokens heads head_width"]:
-        def project(weight: Array, bias: Array | None = None, step: int = 1) -> Array:
-            if narrow is None:
-                rows = source[::step] @ weight
-            else:
-                # The source is linear in these few inputs, so the two maps are cheaper composed.
-                positions = None if self.positions is None else self.positions @ weight
-                rows = self._embed(narrow, self.embedding @ weight, positions)[::step]
-            rows = rows if bias is None else rows + bias[None]
-            return rows.reshape(len(rows), len(scales), -1)
-
-        queries, keys = project(block.query.weight, block.query.bias, every), project(block.key)
-        values, causal = project(block.value.weight, block.value.bias), self.architecture.causal
-        fusable = fused.applies(keys.shape[-1], () if causal else (len(queries), len(keys)))
-        if fusable and not visit and every == 1 and precision.in_bfloat16():
-            return fused.attend(queries * scales[None, :, None], keys, values, causal=causal)
-        scores = jnp.einsum("qhd,khd->hqk", queries, keys) * scales[:, None, None]
-        if causal:
-            scores = jnp.where(jnp.tri(len(source), dtype=bool)[None, ::every], scores, -jnp.inf)
-        pattern = (visit or unchanged)("pattern", jax.nn.softmax(scores).swapaxes(0, 1))
-        return jnp.einsum("qhk,khd->qhd", pattern, values)
-
-    def _attend_last(
-        self, block: Block, source: Stream, scales: Array, visit: Hook
-    ) -> Float[Array, "1 heads head_width"]:
-        # With one query, keys and values need not be formed: their maps act on it and on its mean.
-        by_head = (source.shape[1], len(scales), -1)
-        query = block.query(source[-1]).reshape(by_head[1:]) * scales[:, None]
-        sought = jnp.einsum("hd,whd->hw", query, block.key.reshape(by_head))
-        pattern = visit("pattern", jax.nn.softmax(sought @ source.T)[None])[0]
-        heads = jnp.einsum("hw,whd->hd", pattern @ source, block.value.weight.reshape(by_head))
-        return (heads + pattern.sum(-1, keepdims=True) * block.value.bias.reshape(heads.shape))[
-            None
-        ]
+def _normalised(norm: LayerNorm | None, stream: Array) -> Array:
+    return stream if norm is None else norm(stream)
 
 
-def _visit(hook: Hook, site: str, value: Array) -> Array:
-    replaced = hook(site, value)
-    if (shape := getattr(replaced, "shape", None)) != value.shape:
-        raise InputError(f"at {site!r} the hook must return shape {value.shape}, but gave {shape}")
-    return replaced
+def _dropout(key: PRNGKeyArray | None, rate: float) -> Dropout:
+    if key is None or rate == 0:
+        return no_dropout
+    calls = itertools.count()
+
+    def dropout(x: Array) -> Array:
+        draws = gaussian.unit_uniform(jax.random.fold_in(key, next(calls)), x.shape)
+        return jnp.where(draws < rate, 0.0, x / (1 - rate))
+
+    return dropout

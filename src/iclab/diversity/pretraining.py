@@ -10,15 +10,13 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from iclab.core import checks, devices, experiments, pieces, training
+from iclab.core import checks, experiments, microbatches, training
 from iclab.core.errors import InputError
 from iclab.diversity.models import Regressor
 from iclab.diversity.sphere import check_band
 from iclab.diversity.tasks import Problem
 
 SHIPPED_ANGLES = range(15, 181, 15)
-# A CPU takes a large batch in pieces whose residual stream has at most this many numbers.
-_PIECE = 2**17
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,13 +112,7 @@ def _loss(
         tasks = pool[jax.random.randint(task_key, (batch,), 0, len(pool), "int32")]
     xs, ys, _ = problem.prompts(prompt_key, tasks)
     size = model.transformer.architecture
-    most = max(2, _PIECE // (size.length * size.width))
-    if batch <= most or not devices.on_cpu():
-        return _squared_error(model, xs, ys)
-    rows = max(rows for rows in range(1, most + 1) if batch % rows == 0)
-    cut = (part.reshape(-1, rows, *part.shape[1:]) for part in (xs, ys))
-    loss: Array = pieces.mean_loss(model, _squared_error, *cut)
-    return loss
+    return microbatches.batch_loss(model, _squared_error, size.length * size.width, xs, ys)
 
 
 def _squared_error(model: Regressor, xs: Array, ys: Array) -> Float[Array, ""]:

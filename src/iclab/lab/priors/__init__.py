@@ -1,0 +1,1 @@
+"""The built-in priors. `iclab.lab` exports them."""
