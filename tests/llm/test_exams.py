@@ -46,9 +46,10 @@ def test_the_interval_is_a_paired_t_test_on_the_draws():
 def test_no_effect_is_seldom_called_a_gain_or_a_loss(questions, luck_of_the_draw):
     rng, wrong = np.random.default_rng(0), 0
     for _ in range(400):
-        chance = 0.5 + np.resize(rng.normal(0, luck_of_the_draw, 12), questions)
+        probability = 0.5 + np.resize(rng.normal(0, luck_of_the_draw, 12), questions)
         wrong += (
-            llm.Change.of(rng.random(questions) < 0.5, rng.random(questions) < chance).sign != 0
+            llm.Change.of(rng.random(questions) < 0.5, rng.random(questions) < probability).sign
+            != 0
         )
     assert wrong <= 0.07 * 400
 

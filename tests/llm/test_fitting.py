@@ -26,13 +26,13 @@ def pairs(model):
 def test_the_gradient_is_the_slope_of_the_ordinary_scores(model):
     rng = np.random.default_rng(0)
     tau, direction = rng.uniform(0.8, 1.3, (2, 4)), rng.normal(size=(2, 4))
-    values, slopes = jax.jvp(
+    values, derivatives = jax.jvp(
         lambda tau: fitting.log_likelihoods(model.decoder, pairs(model), tau), (tau,), (direction,)
     )
     above, below = (scores(model, tau + step * direction) for step in (2e-3, -2e-3))
     assert values == pytest.approx(scores(model, tau), abs=1e-3)
-    assert slopes == pytest.approx((above - below) / 4e-3, rel=0.02, abs=0.02)
-    assert np.abs(slopes).max() > 0.2
+    assert derivatives == pytest.approx((above - below) / 4e-3, rel=0.02, abs=0.02)
+    assert np.abs(derivatives).max() > 0.2
 
 
 def test_bfloat16_gradients_point_the_same_way(model):
@@ -60,7 +60,9 @@ def test_a_gain_is_a_change_of_the_heads_output_weights(model, tmp_path):
     ("dials", "temperatures", "gains"),
     [("head", 8, 1), ("layer", 2, 1), ("scalar", 1, 1), ("gain", 1, 8)],
 )
-def test_only_the_free_dials_move_and_the_likelihood_rises(key, model, dials, temperatures, gains):
+def test_only_the_free_parameters_move_and_the_likelihood_rises(
+    key, model, dials, temperatures, gains
+):
     found = llm.fit(key, model, TASK, 3, llm.Recipe(dials, steps=5, trusted=1))
     assert [len(np.unique(values)) for values in found] == [temperatures, gains]
     assert (found.temperatures == 1).all() == (dials == "gain")
@@ -71,8 +73,8 @@ def test_only_the_free_dials_move_and_the_likelihood_rises(key, model, dials, te
 
 def test_trust_is_the_slope_of_the_floored_likelihood():
     values = jnp.array([-0.5, -4.0, -12.0])
-    slopes = jax.grad(lambda values: jnp.logaddexp(values, -3.0).sum())(values)
-    assert fitting.trust(values, -3.0) == pytest.approx(slopes.tolist(), rel=1e-4)
+    derivatives = jax.grad(lambda values: jnp.logaddexp(values, -3.0).sum())(values)
+    assert fitting.trust(values, -3.0) == pytest.approx(derivatives.tolist(), rel=1e-4)
 
 
 def test_an_absurd_answer_barely_moves_a_robust_fit(key, model):

@@ -127,7 +127,7 @@ def test_nan_is_an_error_that_names_its_cause(model, tmp_path, call):
         call(model, 1e-38)
     weights = tiny_models.tensors()
     weights["model.layers.1.mlp.up_proj.weight"][3, 5] = np.nan
-    with pytest.raises(InputError, match=r"weights hold NaN .* in blocks\.1\.feed_forward\.up"):
+    with pytest.raises(InputError, match=r"weights hold NaN .* in blocks\[1\]\.feed_forward\.up"):
         call(llm.load(tiny_models.write(tmp_path, weights)), 1.0)
 
 

@@ -37,6 +37,7 @@ def test_changes_are_paired_with_the_temperature_nearest_one():
             "nll_change_stderr": 1,
         }
     )
+    assert found.frame().to_dict("records") == found.rows()
     first, second = (" ".join(line.split()) for line in found.table().splitlines()[1:])
     assert first == "0.5 50.0 ± 50.0 -50.0 ± 50.0 17.00 ± 6.00 +2.00 ± 1.00"
     assert second == "1.1 100.0 ± 0.0 baseline 15.00 ± 5.00 baseline"

@@ -54,6 +54,20 @@ def test_the_verdict_follows_the_interval(order, verdict):
     assert f"{verdict.title()}:" in found.report()
 
 
+def test_the_report_and_the_frame_hold_both_changes():
+    exact_match = llm.Change(0.25, 0.5, 0.25, 0.1, 0.05, 0.45)
+    nll = llm.Change(3.0, 2.5, -0.5, 0.2, -0.9, -0.1)
+    found = llm.Tuning(np.ones((2, 4)), exact_match, nll, 80, 40, llm.Recipe())
+    assert [" ".join(line.split()) for line in found.report().splitlines()[1:4]] == [
+        "before after change 95% interval",
+        "exact match % 25.0 50.0 +25.0 +5.0 to +45.0",
+        "NLL, nats 3.00 2.50 -0.50 -0.90 to -0.10",
+    ]
+    frame = found.frame().set_index("metric")
+    assert (frame.loc["exact_match", "after"], frame.loc["nll", "low"]) == (0.5, -0.9)
+    assert nll.frame().iloc[0].to_dict() == frame.loc["nll"].to_dict()
+
+
 @pytest.mark.parametrize(
     ("pool", "shots", "message"),
     [(POOL[:11], 2, "at least 12"), (POOL[:5] * 9, 2, "there are 5"), (POOL[:12], 8, "8 shots")],

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from iclab.core import devices, fused
+from iclab.core import checks, devices, fused
 from iclab.core.precision import full_precision
 from iclab.llm.prefix_tree import Chunk
 
@@ -252,11 +252,9 @@ class Decoder(eqx.Module):
 
     def damage(self) -> str | None:
         """Which weight is not finite, in words, or None if all are."""
-        for path, weight in jax.tree.leaves_with_path(self):
-            if not jnp.isfinite(weight).all():
-                name = jax.tree_util.keystr(path, simple=True, separator=".")
-                return f"the model's weights hold NaN or infinity, in {name}"
-        return None
+        if (path := checks.first_not_finite(self)) is None:
+            return None
+        return f"the model's weights hold NaN or infinity, in {path.removeprefix('.')}"
 
     def embed(self, chunk: Chunk) -> Hidden:
         """The first layer's input."""

@@ -11,7 +11,13 @@ from iclab.llm.tables.headers import normalised
 
 
 class Example(NamedTuple):
-    """An input and its answer. `wrong` is a plausible wrong answer, where one is known."""
+    """An input and its answer.
+
+    Args:
+        input: The question, or the text to label.
+        output: Its answer.
+        wrong: A plausible wrong answer, where one is known. Label noise uses it.
+    """
 
     input: str
     output: str
@@ -34,16 +40,31 @@ def read_examples(
 ) -> list[Example]:
     """The examples in a file or a pipe, in its order, with each cell as text less its outer space.
 
-    `path` holds CSV, TSV, a Markdown table, JSON, JSON Lines, Excel or Parquet, or gzip of one.
-    `input_column`, `output_column` and `wrong_column` name the columns of the inputs, the answers
-    and, if there is one, the plausible wrong answers, in any letter case. A row that lacks an input
-    or an answer is passed over, with a warning.
+    Columns are named in any letter case. A row that lacks an input or an answer is passed over,
+    with a warning. A format that has no use for `encoding`, `sheet` or `quotes` ignores it.
 
-    `encoding` names a text's encoding. Without it, the text is UTF-8 if it can be, and otherwise,
-    with a warning, UTF-16 or Windows-1252. `sheet` chooses among a workbook's sheets, or among the
-    arrays in a JSON object. `quotes` is "csv" if double quotes enclose cells, or "text" if they
-    are part of the text, and is needed only if the file can be read both ways. A format that has
-    no use for one of these three ignores it.
+    Args:
+        path: A file of CSV, TSV, a Markdown table, JSON, JSON Lines, Excel or Parquet, or gzip of
+            one.
+        input_column: The column of inputs.
+        output_column: The column of answers.
+        wrong_column: The column of plausible wrong answers, if there is one.
+        encoding: A text's encoding. Without it, the text is UTF-8 if it can be, and otherwise, with
+            a warning, UTF-16 or Windows-1252.
+        sheet: Chooses among a workbook's sheets, or among the arrays in a JSON object.
+        quotes: "csv" if double quotes enclose cells, or "text" if they are part of the text. It is
+            needed only if the file can be read both ways.
+
+    Returns:
+        An example for each row that has an input and an answer.
+
+    Examples:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = Path(folder, "reviews.csv")
+        ...     _ = path.write_text("text,label\\nA fine film.,good\\n")
+        ...     read_examples(path, "text", "label")
+        [Example(input='A fine film.', output='good', wrong=None)]
     """
     for role, column in (("inputs", input_column), ("wrong answers", wrong_column)):
         if column and normalised(column) == normalised(output_column):
@@ -56,7 +77,8 @@ def read_examples(
         if not all(cells):
             empty[cells.index("")].add(row.place)
         if cells[0] and cells[1]:
-            examples.append(Example(*filter(None, cells)))
+            wrong = cells[2] if wrong_column else None
+            examples.append(Example(cells[0], cells[1], wrong or None))
 
     gaps = [
         f"the column {column!r} is empty on {places}" if places else ""

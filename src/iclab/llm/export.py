@@ -34,10 +34,16 @@ def save_folded(
 ) -> None:
     """Write a Hugging Face folder whose model, at τ = 1, is `model` at these temperatures.
 
-    The weights are read again from where `model` was loaded, which must not have changed, and
-    saved in float32. The temperatures and `notes` go in ``temperatures.json``. What the folder
-    held stays until the new model is written whole. `overwrite` replaces a folder that this
-    function wrote, and no other.
+    The weights are read again from where `model` was loaded, which must not have changed, and saved
+    in float32. What the folder held stays until the new model is written whole.
+
+    Args:
+        model: The original model. It must have no gains on its heads.
+        temperatures: A scalar, or an array of shape (layers,) or (layers, heads). They are folded
+            into the queries' weights, and recorded in ``temperatures.json``.
+        folder: The folder to write.
+        overwrite: Whether to replace a folder that this function wrote. No other is ever replaced.
+        notes: Further entries for ``temperatures.json``.
     """
     if any(block.attention.head_gains is not None for block in model.decoder.blocks):
         raise InputError("this model has gains on its heads, which the saved one would lack")
@@ -66,7 +72,14 @@ def save_folded(
 
 
 def read_temperatures(folder: str | Path) -> Float[np.ndarray, "layers heads"]:
-    """The temperatures in a folder that `save_folded` wrote. They apply to the original model."""
+    """The temperatures in a folder that `save_folded` wrote. They apply to the original model.
+
+    Args:
+        folder: The tuned model's folder.
+
+    Returns:
+        The temperature of each head.
+    """
     checkpoint = Checkpoint(folder)
     record = checkpoint.json(RECORD)
     try:

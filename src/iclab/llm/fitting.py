@@ -37,12 +37,15 @@ Pairs = list[tuple[list[int], list[int]]]
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """How to fit.
+    """How to fit. Adam moves the logarithms of the free parameters.
 
-    `dials` says what is free: a temperature for each "head", for each "layer", or one "scalar";
-    or, as a control, a "gain" on each head's output. Adam moves their logarithms, at a rate that
-    falls linearly to zero. The likeliest share `trusted` of the answers gets more than half of a
-    full weight. ``trusted=1`` gives plain maximum likelihood, and None leaves it to `trusted_in`.
+    Args:
+        dials: Which parameters are free: a temperature for each "head", for each "layer", or one
+            "scalar"; or, as a control, a "gain" on each head's output.
+        steps: The number of gradient steps.
+        learning_rate: Adam's first learning rate, which falls linearly to zero.
+        trusted: The likeliest share of the answers, which gets more than half of a full weight. 1
+            gives plain maximum likelihood, and None leaves it to `trusted_in`.
     """
 
     dials: str = "head"
@@ -59,23 +62,48 @@ class Recipe:
             raise InputError(f"trusted is a share above 0 and at most 1, but got {self.trusted}")
 
     def trusted_in(self, pool: Sequence[Example]) -> float:
-        """`trusted` if it is set. Otherwise a half, or three quarters if the answers are labels,
-        which is taken to mean that they occur three times or more on average.
+        """The share of a pool's answers to trust.
 
-        A label is often unlikely only because the prompt hasn't shown it yet.
+        Labels get a larger share, since a label is often unlikely only because the prompt hasn't
+        shown it yet.
+
+        Args:
+            pool: The examples to fit on.
+
+        Returns:
+            `trusted` if it is set. Otherwise a half, or three quarters if the answers are labels,
+            which is taken to mean that they occur three times or more on average.
+
+        Examples:
+            >>> Recipe().trusted_in([Example(f"review {number}", "good") for number in range(3)])
+            0.75
         """
+        if self.trusted is not None:
+            return self.trusted
         labels = 3 * len({example.output for example in pool}) <= len(pool)
-        return self.trusted or (0.75 if labels else 0.5)
+        return 0.75 if labels else 0.5
 
 
 class Fit(NamedTuple):
-    """Temperatures and output gains. Those that were not free are all 1."""
+    """Temperatures and output gains. Those that were not free are all 1.
+
+    Args:
+        temperatures: What each head's attention scores are divided by.
+        gains: What each head's output is multiplied by.
+    """
 
     temperatures: Float[np.ndarray, "layers heads"]
     gains: Float[np.ndarray, "layers heads"]
 
     def with_gains(self, model: LanguageModel) -> LanguageModel:
-        """`model` with these gains. The temperatures are an argument of its methods."""
+        """`model` with these gains. The temperatures are an argument of its methods.
+
+        Args:
+            model: The model that was fitted. It is left as it is.
+
+        Returns:
+            A model that shares its weights, and multiplies each head's output by its gain.
+        """
         decoder = model.decoder.with_head_gains(jnp.asarray(self.gains))
         return dataclasses.replace(model, decoder=decoder)
 
@@ -84,16 +112,16 @@ class _State(NamedTuple):
     """A fit after `step` steps, which read `prompts` prompts."""
 
     logs: Array
-    optimiser: optax.OptState
+    optimiser_state: optax.OptState
     recent: Float[Array, " answers"]
     step: int
     prompts: int
 
 
 def trust(log_likelihood: Any, floor: Any) -> Float[Array, "..."]:
-    """The slope of ``logaddexp(log_likelihood, floor)``: how hard each answer pulls.
+    """The derivative of ``logaddexp(log_likelihood, floor)``: each answer's gradient weight.
 
-    >>> [f"{pull:.2f}" for pull in trust([-1.0, -6.0, -11.0], floor=-6.0)]
+    >>> [f"{weight:.2f}" for weight in trust([-1.0, -6.0, -11.0], floor=-6.0)]
     ['0.99', '0.50', '0.01']
     """
     return jax.nn.sigmoid(jnp.asarray(log_likelihood) - floor)
@@ -111,6 +139,17 @@ def fit(
 
     A prompt holds ``shots + 1`` examples. Every answer that follows a demonstration is a target,
     with its line end, so that one pass through the prompt serves `shots` of them.
+
+    Args:
+        key: The random key that orders the examples.
+        model: The language model. Its weights don't change.
+        task: The pool of examples, and their template.
+        shots: The most demonstrations before an answer.
+        recipe: What is free and how it is fitted. The default is ``Recipe()``.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The fitted temperatures and gains. `tune` also tests them on held-out examples.
     """
     return resume_fit(SavedWork(), key, model, task, shots, recipe or Recipe(), progress)
 
@@ -129,12 +168,12 @@ def resume_fit(
     frozen, shape = model.decoder.for_gradients(), (model.layers, model.heads)
     start = jnp.zeros({"scalar": (1, 1), "layer": (model.layers, 1)}.get(recipe.dials, shape))
 
-    def dials(logs: Array) -> tuple[Array, Array]:
+    def temperatures_and_gains(logs: Array) -> tuple[Array, Array]:
         free, fixed = jnp.broadcast_to(jnp.exp(logs), shape), jnp.ones(shape)
         return (fixed, free) if recipe.dials == "gain" else (free, fixed)
 
     def likelihoods(logs: Array, pairs: Pairs) -> Array:
-        temperatures, gains = dials(logs)
+        temperatures, gains = temperatures_and_gains(logs)
         decoder = frozen.with_head_gains(gains) if recipe.dials == "gain" else frozen
         return log_likelihoods(decoder, pairs, temperatures)
 
@@ -145,13 +184,13 @@ def resume_fit(
 
     prompts = _prompts(key, model, task, shots, skip=int(state.prompts))
     descent = _descend(likelihoods, optimiser, state, prompts, recipe.trusted_in(task.pool))
-    steps = devices.one_ahead(itertools.islice(descent, total - done))
+    steps = devices.prefetch(itertools.islice(descent, total - done))
     for state in tqdm(steps, "fit", total, initial=done, unit="step", disable=not progress):
         if not np.isfinite(np.asarray(state.logs)).all():
             cause = model.decoder.damage() or "the learning rate is too high"
             raise InputError(f"the gradient is not finite at step {state.step}: {cause}")
         saved.store("fit", state)
-    return Fit(*map(np.array, dials(state.logs)))
+    return Fit(*map(np.array, temperatures_and_gains(state.logs)))
 
 
 def _descend(
@@ -162,7 +201,7 @@ def _descend(
     trusted: float,
 ) -> Iterator[_State]:
     """The state after each further step. Nothing here reads from the device."""
-    logs, moments, recent, done, read = state
+    logs, optimiser_state, recent, done, read = state
     for step in itertools.count(int(done) + 1):
         gradient, answers = jnp.zeros_like(logs), 0
         while answers < _ANSWERS_A_STEP:
@@ -173,9 +212,9 @@ def _descend(
             gradient -= pull_back(trust(values, floor))[0]
             answers += len(pairs)
             del pull_back  # It holds a prompt's activations.
-        update, moments = optimiser.update(gradient / answers, moments)
+        update, optimiser_state = optimiser.update(gradient / answers, optimiser_state)
         logs = logs + update
-        yield _State(logs, moments, recent, step, read)
+        yield _State(logs, optimiser_state, recent, step, read)
 
 
 def log_likelihoods(

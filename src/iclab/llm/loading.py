@@ -36,14 +36,26 @@ def load(
     """Load a GPT-2 or Llama model from a folder, or by its name on the hub.
 
     It needs ``config.json``, ``tokenizer.json`` and safetensors weights. A setting that iclab
-    doesn't know is refused by name, unless it is listed in `ignore_settings`. So is an adapter.
+    doesn't know is refused by name, and so is an adapter.
 
-    With ``dtype="bfloat16"`` the layers' matrices are held and multiplied in that type, which
-    halves their memory. Embeddings and sums stay in float32, as does attention, except on a GPU
-    that has the fused kernel.
+    Args:
+        source: A folder, or a name on the Hugging Face hub such as "openai-community/gpt2".
+        ignore_settings: The entries of ``config.json`` to pass over, as names or patterns such as
+            "my_*".
+        dtype: "float32" or "bfloat16". With "bfloat16" the layers' matrices are held and multiplied
+            in that type, which halves their memory. Embeddings and sums stay in float32, as does
+            attention, except on a GPU that has the fused kernel.
+        revision: A branch, tag or commit on the hub. By default GPT-2 and SmolLM2-135M are those
+            that made the book's numbers, and any other model is at ``main``.
 
-    `revision` is a branch, tag or commit on the hub. By default GPT-2 and SmolLM2-135M are those
-    that made the book's numbers, and any other model is at ``main``.
+    Returns:
+        The model, with its tokenizer.
+
+    Examples:
+        This downloads GPT-2::
+
+            model = llm.load("openai-community/gpt2")
+            model.log_likelihood("The capital of France is", [" Paris", " Rome"])
     """
     if precision.check_dtype(dtype) == "bfloat16":
         precision.report_slow_bfloat16()

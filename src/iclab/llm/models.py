@@ -33,10 +33,26 @@ class Grades(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class LanguageModel:
-    """What `load` returns.
+    """A pretrained language model, as `load` returns it.
 
     In every method, `temperature` divides the attention scores. It is a scalar, or has the shape
     (layers,) or (layers, heads).
+
+    Args:
+        name: The model's name on the hub, or its folder.
+        decoder: The transformer and its weights.
+        codec: The tokenizer. ``codec.encode(text)`` gives ids, and ``codec.decode(ids)`` gives
+            text.
+        checkpoint: The files that the model is from, if they are known.
+
+    Examples:
+        This downloads GPT-2::
+
+            model = llm.load("openai-community/gpt2")
+            ids = model.codec.encode("The cat sat on the")
+            logits = model(ids, temperature=1.2)
+            pattern = model.activations(ids)["5.pattern"]  # (tokens, heads, keys)
+            features = model.hidden_states(["A fine film.", "Dull."], layers=6, pool="mean")
     """
 
     name: str
@@ -75,7 +91,15 @@ class LanguageModel:
         return self.decoder.window
 
     def fits(self, prompt: str, answer: str) -> bool:
-        """Whether the prompt and its answer fit in the window."""
+        """Whether the prompt and its answer fit in the window.
+
+        Args:
+            prompt: The text before the answer.
+            answer: The answer, which a line break follows.
+
+        Returns:
+            True if the model can read them both.
+        """
         # The token that ends the line is predicted, but never read.
         return len(self.codec.demonstrate(prompt, answer).ids) - 1 <= self.window
 
@@ -221,13 +245,30 @@ class LanguageModel:
     def log_likelihood(
         self, context: str, continuations: Sequence[str], temperature: Any = 1.0
     ) -> Float[np.ndarray, " continuations"]:
-        """The log-probability, in nats, of each continuation after `context`."""
+        """The log-probability, in nats, of each continuation after `context`.
+
+        Args:
+            context: The text that is given.
+            continuations: A list of texts that could follow it, each with any space that leads it.
+            temperature: Divides the attention scores.
+
+        Returns:
+            For each continuation, the sum of its tokens' log-probabilities.
+        """
         return self.score([(context, continuations)], temperature)[0]
 
     def score(
         self, requests: Iterable[Request], temperature: Any = 1.0
     ) -> list[Float[np.ndarray, " continuations"]]:
-        """`log_likelihood` for many (context, continuations). A shared prefix is computed once."""
+        """`log_likelihood` for many (context, continuations). A shared prefix is computed once.
+
+        Args:
+            requests: Pairs of a context and a list of its continuations.
+            temperature: Divides the attention scores.
+
+        Returns:
+            For each request, an array with the log-probability of each continuation, in nats.
+        """
         requests = list(requests)
         if any(isinstance(continuations, str) for _, continuations in requests):
             raise InputError("continuations must be a list of strings, not one string")
@@ -244,8 +285,15 @@ class LanguageModel:
         """Score each (prompt, answer), and tell whether greedy decoding would give that answer.
 
         Both are split into tokens as in a demonstration. Decoding gives the answer if it writes
-        that text, in any tokens, and then ends the line or the text. `progress` is called with
-        each share of the work that is done.
+        that text, in any tokens, and then ends the line or the text.
+
+        Args:
+            answers: Pairs of a prompt and its answer.
+            temperature: Divides the attention scores.
+            progress: A function that is called with each share of the work that is done.
+
+        Returns:
+            Each answer's `log_likelihood` in nats, and whether it is an `exact_match`.
         """
         reader = self._reader(temperature)
         shown = [self.codec.demonstrate(prompt, answer) for prompt, answer in answers]
@@ -257,7 +305,16 @@ class LanguageModel:
         return Grades(np.array(sums), np.array(exact))
 
     def generate(self, prompt: str, max_new_tokens: int, temperature: Any = 1.0) -> str:
-        """The text that greedy decoding adds to `prompt`. Any of the end tokens stops it."""
+        """The text that greedy decoding adds to `prompt`. Any of the end tokens stops it.
+
+        Args:
+            prompt: The text to continue.
+            max_new_tokens: The most tokens to add. They must fit in the window with the prompt.
+            temperature: Divides the attention scores. It is not a sampling temperature.
+
+        Returns:
+            The new text, without the prompt.
+        """
         steps = checks.count("max_new_tokens", max_new_tokens, least=0)
         ids = self.codec.encode(prompt)
         tokens = self._reader(temperature).greedy(ids, steps)
@@ -265,7 +322,14 @@ class LanguageModel:
         return self.codec.decode(new, after=ids)
 
     def by_head(self, temperature: Any) -> Float[Array, "layers heads"]:
-        """A temperature of any accepted shape, checked and spread over the heads."""
+        """A temperature of any accepted shape, checked and spread over the heads.
+
+        Args:
+            temperature: A positive scalar, or an array of shape (layers,) or (layers, heads).
+
+        Returns:
+            The temperature of each head.
+        """
         values = checks.positive_array("temperature", temperature).astype(jnp.float32)
         shape = (self.layers, self.heads)
         if values.shape not in ((), shape[:1], shape):

@@ -15,8 +15,17 @@ from iclab.llm.models import LanguageModel
 
 
 class ScoreMoments(NamedTuple):
-    """Averages of the scores s_ij at τ = 1, taken first over the tokens j before a token i, and
-    then over every i that has two or more before it."""
+    """Averages of each head's attention scores s_ij at τ = 1.
+
+    They are taken first over the tokens j before a token i, and then over every i that has two or
+    more before it.
+
+    Args:
+        mean: The mean of s_ij.
+        square: The mean of its square.
+        self_score: The mean of s_ii, a token's score with itself.
+        row_variance: The variance of s_ij over j, averaged over i.
+    """
 
     mean: Float[np.ndarray, "layers heads"]
     square: Float[np.ndarray, "layers heads"]
@@ -24,15 +33,22 @@ class ScoreMoments(NamedTuple):
     row_variance: Float[np.ndarray, "layers heads"]
 
     def pooled(self) -> "ScoreMoments":
-        """The same averages, taken over all heads too."""
+        """The same averages, taken over all heads too.
+
+        Returns:
+            The moments with a scalar in each field.
+        """
         return ScoreMoments(*(np.asarray(moment.mean()) for moment in self))
 
     def ratios(self) -> dict[str, Float[np.ndarray, "..."]]:
         """The moment-ratio temperature in three forms. Any of them can be negative.
 
-        "literal" is the variance over the mean. "self_score" is Part I's form: the mean square
-        over a token's score with itself. "centred" is that form after each row's mean has been
+        "literal" is the variance over the mean. "self_score" is Part I's form: the mean square over
+        a token's score with itself. "centred" is that form after each row's mean has been
         subtracted, and the only one that ignores what softmax ignores.
+
+        Returns:
+            Each form by its name, in the shape of the fields.
         """
         return {
             "literal": (self.square - self.mean**2) / self.mean,
@@ -42,7 +58,15 @@ class ScoreMoments(NamedTuple):
 
 
 def score_moments(model: LanguageModel, prompt: str) -> ScoreMoments:
-    """The moments of every head's scores on one prompt."""
+    """The moments of every head's scores on one prompt.
+
+    Args:
+        model: The language model.
+        prompt: A text of at least three tokens that fits in the model's window.
+
+    Returns:
+        The moments, each of shape (layers, heads).
+    """
     ids = np.array(model.codec.encode(prompt))
     if not 3 <= len(ids) <= model.window:
         raise InputError(f"a prompt of 3 to {model.window} tokens is needed, not {len(ids)}")

@@ -25,7 +25,11 @@ _TRIES_FOR_ANOTHER_ANSWER = 64
 class Task:
     """A pool to draw demonstrations from, the questions to ask, and how an example is written.
 
-    The template holds ``{input}`` and ends with ``{output}``. Any other braces are text.
+    Args:
+        pool: The examples that may be shown as demonstrations, or fitted on.
+        questions: The examples to ask.
+        template: How an example is written. It holds ``{input}`` and ends with ``{output}``. Any
+            other braces are text.
     """
 
     pool: Sequence[Example]
@@ -45,8 +49,17 @@ class Task:
     def prompt(self, demonstrations: Sequence[Example], question: Example) -> str:
         """The demonstrations, then the question up to its answer, with empty lines between.
 
-        >>> Task([], [], "{input} = {output}").prompt([Example("1+1", "2")], Example("2+2", "4"))
-        '1+1 = 2\\n\\n2+2 = '
+        Args:
+            demonstrations: The examples to show with their answers, in order.
+            question: The example to ask. Its answer is left out.
+
+        Returns:
+            The prompt. A special token's name in an example is marked as plain text.
+
+        Examples:
+            >>> task = Task([], [], "{input} = {output}")
+            >>> task.prompt([Example("1+1", "2")], Example("2+2", "4"))
+            '1+1 = 2\\n\\n2+2 = '
         """
         before_answer, _, after_answer = self.template.partition("{output}")
         opening, *after_inputs = before_answer.split("{input}")
@@ -69,6 +82,13 @@ class Task:
 
         A wrong answer is the example's own `wrong`, or else a different answer from another row.
         For one key, the order is the same at every noise level.
+
+        Args:
+            key: The random key that orders the pool and chooses the wrong answers.
+            noise: The share of the pool's answers that are made wrong, from 0 to 1.
+
+        Returns:
+            A new list of all the pool's examples.
         """
         if not 0 <= noise <= 1:
             raise InputError(f"noise is a share between 0 and 1, but got {noise}")
@@ -106,6 +126,16 @@ class Task:
 
         A question is never its own demonstration: the next in the pool takes its place. Until
         ``fits(prompt, answer)``, whole demonstrations are dropped from the front, with a warning.
+
+        Args:
+            key: The random key that draws the demonstrations and their noise.
+            shots: The number of demonstrations in a prompt.
+            noise: The share of the pool's answers that are made wrong, from 0 to 1.
+            fits: A function that tells whether a prompt and its answer fit in the window, such as
+                ``model.fits``. By default all do.
+
+        Returns:
+            The prompts, in the order of the questions.
         """
         return self.dealt_prompts([key], shots, noise, fits)
 
@@ -116,7 +146,18 @@ class Task:
         noise: float,
         fits: Callable[[str, str], bool],
     ) -> list[str]:
-        """`prompts` with a draw of demonstrations for each of `keys`, dealt out in turn."""
+        """`prompts` with a draw of demonstrations for each of `keys`, dealt out in turn.
+
+        Args:
+            keys: A random key for each draw. Question i has the draw of ``keys[i % len(keys)]``.
+            shots: The number of demonstrations in a prompt.
+            noise: The share of the pool's answers that are made wrong, from 0 to 1.
+            fits: A function that tells whether a prompt and its answer fit in the window, such as
+                ``model.fits``.
+
+        Returns:
+            The prompts, in the order of the questions.
+        """
         shots = checks.count("shots", shots, least=0)
         pools = [self.noisy_pool(key, noise) for key in keys]
         prompts, shortened = [], 0
@@ -135,7 +176,8 @@ class Task:
                     f"question {index + 1} alone is longer than the model's window: "
                     f"{question.input[:40]!r}…"
                 )
-            shortened += kept < shots
+            if kept < shots:
+                shortened += 1
             prompts.append(self.prompt(drawn[shots - kept :], question))
         if shortened:
             warnings.warn(
@@ -163,6 +205,9 @@ def sciq() -> Task:
     """SciQ (Welbl, Liu and Gardner, 2017), with the plausible wrong answers of Gao et al. (2024).
 
     The files are downloaded on first use. Their licence is CC BY-NC 3.0.
+
+    Returns:
+        A task whose pool is from the training set, and whose questions are from the test set.
     """
 
     def read(name: str, *columns: str) -> list[Example]:
@@ -181,8 +226,14 @@ def sample_task() -> Task:
     """180 short passages with a question, its answer and a plausible wrong one, shaped like SciQ.
 
     They come with the package. A language model wrote and labelled them for this book, so they
-    serve to try the commands, and not as a benchmark. The result has 120 of them in its pool, and
-    the other 60 as its questions.
+    serve to try the commands, and not as a benchmark.
+
+    Returns:
+        A task with 120 of them in its pool, and the other 60 as its questions.
+
+    Examples:
+        >>> sample_task()
+        Task(120 in the pool, 60 questions)
     """
     path = Path(__file__).with_name("sample.model-labelled.csv")
     examples = read_examples(path, wrong_column="wrong")

@@ -3,7 +3,7 @@
 import dataclasses
 import textwrap
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,6 +17,9 @@ from iclab.llm.fitting import Recipe, check_pool, resume_fit
 from iclab.llm.models import Grades, LanguageModel
 from iclab.llm.resuming import SavedWork
 from iclab.llm.tasks import Task, generator
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 HELD_OUT = 256
 _LEAST_HELD_OUT = 4
@@ -37,7 +40,16 @@ _ON_NLL = {
 
 
 class Tuning(NamedTuple):
-    """Fitted temperatures, and what they change on examples that the fit never saw."""
+    """Fitted temperatures, and what they change on examples that the fit never saw.
+
+    Args:
+        temperatures: The temperature of each head.
+        exact_match: The fraction of held-out answers that greedy decoding gives, before and after.
+        nll: The held-out answers' negative log-likelihood, in nats per answer, before and after.
+        fitted: The number of examples that were fitted on.
+        held_out: The number that were held out.
+        recipe: The recipe, with the share `trusted` that was used.
+    """
 
     temperatures: Float[np.ndarray, "layers heads"]
     exact_match: Change
@@ -52,7 +64,12 @@ class Tuning(NamedTuple):
         return _VERDICTS[self.exact_match.sign]
 
     def as_dict(self) -> dict[str, Any]:
-        """Everything, ready for JSON. Exact match is a fraction, and NLL is in nats per answer."""
+        """Everything, ready for JSON.
+
+        Returns:
+            Each field and the verdict, by name. Exact match is a fraction, and NLL is in nats per
+            answer.
+        """
         return {
             "recipe": dataclasses.asdict(self.recipe),
             "fitted": self.fitted,
@@ -63,28 +80,68 @@ class Tuning(NamedTuple):
             "temperatures": self.temperatures.tolist(),
         }
 
+    def frame(self) -> "pd.DataFrame":
+        """What tuning changed, as a pandas DataFrame.
+
+        Returns:
+            A row each for the `metric` "exact_match", as a fraction, and "nll", in nats per answer.
+            The other columns are the fields of `Change`.
+        """
+        import pandas as pd
+
+        changes = {"exact_match": self.exact_match, "nll": self.nll}
+        return pd.DataFrame([{"metric": name, **each._asdict()} for name, each in changes.items()])
+
     def report(self) -> str:
-        """Before and after as a table, and the verdict in words."""
-        lines = [
-            f"{self.fitted} examples to fit on, {self.held_out} held out",
-            f"{'':<13}{'before':>8}{'after':>8}{'change':>8}   95% interval",
+        """Before and after as a table, and the verdict in words.
+
+        Returns:
+            The text that ``iclab tune`` prints. Exact match is in per cent.
+        """
+        from tabulate import tabulate
+
+        rows = [
+            _row("exact match %", self.exact_match.times(100), ".1f"),
+            _row("NLL, nats", self.nll, ".2f"),
         ]
-        rows = ("exact match %", self.exact_match.times(100), 1), ("NLL, nats", self.nll, 2)
-        for name, (before, after, change, _, low, high), digits in rows:
-            lines.append(
-                f"{name:<13}{before:>8.{digits}f}{after:>8.{digits}f}{change:>+8.{digits}f}"
-                f"   {low:+.{digits}f} to {high:+.{digits}f}"
-            )
+        table = tabulate(
+            rows,
+            ["", "before", "after", "change", "95% interval"],
+            tablefmt="plain",
+            colalign=["left", "right", "right", "right", "right"],
+            disable_numparse=True,
+        )
+        counts = f"{self.fitted} examples to fit on, {self.held_out} held out"
         verdict = f"{_ON_EXACT_MATCH[self.exact_match.sign]} {_ON_NLL[self.nll.sign]}"
-        return "\n".join([*lines, "", *textwrap.wrap(verdict, 76)])
+        return "\n".join([counts, table, "", *textwrap.wrap(verdict, 76)])
+
+
+def _row(name: str, found: Change, spec: str) -> list[str]:
+    before, after, change, _, low, high = found
+    interval = f"{low:+{spec}} to {high:+{spec}}"
+    return [name, f"{before:{spec}}", f"{after:{spec}}", f"{change:+{spec}}", interval]
 
 
 def hold_out(key: PRNGKeyArray, task: Task, noise: float = 0.0, held_out: int = HELD_OUT) -> Task:
     """Split the task's pool into a pool to fit on, and questions to judge the fit by.
 
-    The questions are a third of the different inputs, or `held_out` if that is fewer. No input
-    is on both sides, and any that is among the task's own questions is on neither. `noise`
-    makes a share of the new pool's answers wrong, once and for all. The questions keep theirs.
+    No input is on both sides, and any that is among the task's own questions is on neither.
+
+    Args:
+        key: The random key that splits the pool and chooses the wrong answers.
+        task: A task with at least 12 different inputs in its pool.
+        noise: The share of the new pool's answers that are made wrong, once and for all. The
+            questions keep theirs.
+        held_out: The most questions to hold out, at least 4. They are never more than a third of
+            the different inputs.
+
+    Returns:
+        A task with the new pool and questions, and the same template.
+
+    Examples:
+        >>> from iclab import llm
+        >>> llm.hold_out(jax.random.key(0), llm.sample_task())
+        Task(80 in the pool, 40 questions)
     """
     held_out = checks.count("held_out", held_out, least=_LEAST_HELD_OUT)
     order_key, noise_key = jax.random.split(key)
@@ -116,9 +173,35 @@ def tune(
 ) -> Tuning:
     """Fit attention temperatures to the task's pool, and measure them on a held-out part of it.
 
-    The task's questions play no part, so they remain a fair test. With a `checkpoint`, every step
-    is saved in that file, and the same call goes on from it. One that was made with other
-    settings, examples or weights is refused.
+    The task's questions play no part, so they remain a fair test.
+
+    Args:
+        key: The random key that splits the pool, adds the noise, and draws the prompts.
+        model: The language model. Its weights don't change.
+        task: The pool of examples, and their template. `hold_out` splits it.
+        shots: The number of demonstrations before a held-out question, and the most before an
+            answer that is fitted on.
+        noise: The share of the answers to fit on that are first made wrong. Held-out answers are
+            left as they are.
+        recipe: Which temperatures are free and how they are fitted. The default is ``Recipe()``.
+            Gains are refused, and `fit` takes them.
+        held_out: The most examples to hold out. They are never more than a third of the different
+            inputs.
+        progress: Whether to show progress bars.
+        checkpoint: A file in which every step is saved, so that the same call goes on from it. One
+            that was made with other settings, examples or weights is refused.
+
+    Returns:
+        The temperatures, and exact match and negative log-likelihood on the held-out examples,
+        before and after.
+
+    Examples:
+        This downloads GPT-2::
+
+            model = llm.load("openai-community/gpt2")
+            found = llm.tune(jax.random.key(0), model, llm.sample_task(), noise=0.3)
+            print(found.report())
+            llm.save_folded(model, found.temperatures, "tuned")
     """
     recipe = recipe or Recipe()
     if recipe.dials == "gain":

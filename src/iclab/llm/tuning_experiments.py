@@ -92,11 +92,12 @@ def _measure_controls(config: Config, case: Case) -> dict[str, Any]:
     model, shots, noise = subjects.model(config, case["model"]), config["shots"], config["noise"]
     found = fitting.Fit(*np.ones((2, model.layers, model.heads)))
     if case["arm"] != "untuned":
-        dials, noisy = ARMS[case["arm"]]
-        split = tuning.hold_out(seed_key(case, "controls split"), subjects.sciq(), noise * noisy)
-        recipe = fitting.Recipe(**config["recipe"] | {"dials": dials})
+        free, noisy = ARMS[case["arm"]]
+        pool_noise = noise if noisy else 0.0
+        split = tuning.hold_out(seed_key(case, "controls split"), subjects.sciq(), pool_noise)
+        recipe = fitting.Recipe(**config["recipe"] | {"dials": free})
         found = fitting.fit(seed_key(case, "controls fit"), model, split, shots, recipe)
-        model = found.with_gains(model) if dials == "gain" else model
+        model = found.with_gains(model) if free == "gain" else model
     row = {name: values.astype(float).round(4) for name, values in found._asdict().items()}
     for name, prompts in {"noisy": (shots, noise), "clean": (shots, 0.0), "bare": (0, 0.0)}.items():
         exam = _test(model, config["questions"], *prompts)
@@ -172,7 +173,7 @@ EXPERIMENTS = (
     ),
     Experiment(
         "tuning-controls",
-        "Fewer dials, other dials and a clean pool, tested with noisy, clean and no examples",
+        "Fewer temperatures, gains and a clean pool, tested with noisy, clean and no examples",
         {
             "quick": _controls_config([GPT2], ["gain"], 1, questions=2, shots=1, **_TINY),
             "book": _controls_config([SMOL], [*ARMS], 1, questions=240),

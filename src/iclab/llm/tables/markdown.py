@@ -29,7 +29,8 @@ def read(text: str, request: Request) -> Iterator[Row]:
             "it has no Markdown table. The rule under a header needs a cell for each column."
         )
     named = [headers.count_named(table[0][1], request.columns) for table in tables]
-    for table in itertools.compress(tables, [count == max(named) for count in named]):
+    best = [table for table, count in zip(tables, named, strict=True) if count == max(named)]
+    for table in best:
         for number, cells in table:
             # The parser drops the cells past the header's end.
             if has_text(_BAR.split(lines[number - 1].strip().removeprefix("|"))[len(cells) :]):
