@@ -1,5 +1,7 @@
 """Every part's experiments and rules in one place, since `core` may import no part."""
 
+from typing import TYPE_CHECKING
+
 from iclab.bayes import claims as bayes_claims
 from iclab.bayes import experiments as bayes_experiments
 from iclab.contextual import claims as contextual_claims
@@ -17,6 +19,9 @@ from iclab.synthesis import claims as synthesis_claims
 from iclab.synthesis import experiments as synthesis_experiments
 from iclab.temperature import claims as temperature_claims
 from iclab.temperature import experiments as temperature_experiments
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 EXPERIMENTS = {
     experiment.name: experiment
@@ -44,10 +49,32 @@ RULES = (
 
 
 def ledger() -> list[claims.Row]:
-    """All the claims, judged on the book's stored results."""
+    """All the claims, judged on the book's stored results.
+
+    Returns:
+        A row for each claim.
+    """
     return claims.ledger(RULES)
 
 
+def ledger_frame() -> "pd.DataFrame":
+    """The `ledger` as a pandas DataFrame.
+
+    Returns:
+        A row for each claim, and a column of text for each field of `claims.Row`.
+    """
+    import pandas as pd
+
+    return pd.DataFrame(ledger()).map(str)
+
+
 def summary(chapter: str) -> str:
-    """The verdicts on the claims that one chapter tests, as text."""
+    """The verdicts on the claims that one chapter tests.
+
+    Args:
+        chapter: The chapter's file name, without its suffix.
+
+    Returns:
+        Each claim with its verdict and the evidence, as text.
+    """
     return claims.verdicts(rule for rule in RULES if rule.chapter == chapter)

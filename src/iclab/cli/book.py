@@ -1,17 +1,19 @@
 """The commands about the book's own experiments: ``claims`` and ``reproduce``."""
 
+import contextlib
 import dataclasses
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
+from tabulate import tabulate
 from typer import Argument, Option
 
-from iclab.core.errors import InputError
-
-if TYPE_CHECKING:
-    from iclab.core.experiments import Config, Experiment, TrainingExperiment
+from iclab.cli import running, tables
+from iclab.cli.running import AnyExperiment
+from iclab.core.errors import IclabError, InputError
 
 
 def claims(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
@@ -20,154 +22,146 @@ def claims(as_json: Annotated[bool, Option("--json", help="Print JSON.")] = Fals
     from iclab.core.claims import as_text
 
     rows = catalog.ledger()
-    print(json.dumps([*map(dataclasses.asdict, rows)], indent=2) if as_json else as_text(rows))
+    if as_json:
+        print(json.dumps([dataclasses.asdict(row) for row in rows], indent=2))
+    else:
+        print(as_text(rows))
 
 
 def reproduce(
     name: Annotated[str | None, Argument(help="The experiment. Leave out to list them.")] = None,
     scale: Annotated[str, Option(help="quick, book or paper.")] = "quick",
-    out: Annotated[Path, Option(help="The folder for the result.")] = Path("results"),
-    estimate: Annotated[
-        bool, Option("--estimate", help="Only say how long it would take.")
-    ] = False,
+    out: running.Out = Path("results"),
+    estimate: running.OnlyEstimate = False,
     model: Annotated[
         str | None, Option(help="A language model to use in place of the experiment's own.")
     ] = None,
     revision: Annotated[
         str | None, Option(help="The branch, tag or commit of --model on the hub.")
     ] = None,
-    dtype: Annotated[
-        str | None, Option(help="float32 or bfloat16, for training and for language models.")
-    ] = None,
+    dtype: running.Dtype = None,
     train_file: Annotated[
         Path | None, Option(help="WikiText-2's training text, for wikitext-heads.")
     ] = None,
-    cluster: Annotated[
-        bool, Option("--cluster", help="Share the work with the other tasks of a Slurm or MPI job.")
-    ] = False,
-    coordinator: Annotated[
-        str | None, Option(help="HOST:PORT of process 0, to share the work without Slurm or MPI.")
-    ] = None,
-    processes: Annotated[int | None, Option(min=1, help="How many processes share it.")] = None,
-    rank: Annotated[int | None, Option(min=0, help="Which of them this is, from 0.")] = None,
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Run it again, and replace the finished result.")
-    ] = False,
+    cluster: running.Cluster = False,
+    coordinator: running.Coordinator = None,
+    processes: running.Processes = None,
+    rank: running.Rank = None,
+    overwrite: running.Overwrite = False,
+    settings: running.Settings = None,
 ) -> None:
     """Run an experiment and store its result. After an interruption, run it again to resume."""
-    from iclab.core import claims, devices, experiments, files, results
-
-    if cluster or (coordinator, processes, rank) != (None, None, None):
-        devices.join(coordinator, processes, rank)
-    # Some experiments make arrays as they are imported, after which it is too late to join.
+    running.join(cluster, coordinator, processes, rank)
     from iclab import catalog
+    from iclab.core import claims
 
     if name is None:
-        print(f"{'experiment':<21}{'book scale':>10}  what it does")
-        for experiment in catalog.EXPERIMENTS.values():
-            stored = "book" in experiment.configs
-            took = _duration(results.load(experiment.name).wall_seconds) if stored else "none"
-            print(f"{experiment.name:<21}{took:>10}  {experiment.summary}")
+        print(_listing())
         return
     if name not in catalog.EXPERIMENTS:
         raise InputError(f"unknown experiment {name!r}; there are {', '.join(catalog.EXPERIMENTS)}")
-    experiment = catalog.EXPERIMENTS[name]
-    if dtype:
-        experiment = _with_dtype(experiment, scale, dtype)
-    if revision and not model:
-        raise InputError("--revision is that of --model, which is missing")
-    if model:
-        experiment = _with_model(experiment, scale, model, revision)
-    if train_file or "train_file" in experiments.configuration(experiment, scale):
-        experiment = _with_train_file(experiment, scale, train_file)
-    if estimate:
-        print(_forecast(experiment, scale, out))
+    experiment = running.with_dtype(catalog.EXPERIMENTS[name], scale, dtype)
+    experiment = _with_model(experiment, scale, model, revision)
+    experiment = _with_train_file(experiment, scale, train_file)
+    experiment = running.with_settings(experiment, scale, settings)
+    with _blaming(settings) if settings else contextlib.nullcontext():
+        _check_train_file(experiment, scale)
+        if estimate:
+            print(_forecast(name, experiment, scale, out))
+            return
+        if running.prepare(experiment, scale, out, overwrite) and scale != "quick":
+            print(_forecast(name, experiment, scale, out), file=sys.stderr)
+        result = running.complete(experiment, scale, out, overwrite)
+    if result is None:
         return
-    if devices.leads():
-        if not overwrite and experiments.find_finished(experiment, scale, out):
-            print("This run is finished. To run it again, give --overwrite.", file=sys.stderr)
-        else:
-            files.check_writable(out)
-            if scale != "quick":
-                print(_forecast(experiment, scale, out), file=sys.stderr)
-    result = experiments.run(experiment, scale, out, "replace" if overwrite else "reuse")
-    if not devices.leads():
-        return
-    print(f"{result.provenance()}\nStored in {out / results.file_name(name, scale)}")
-    # A quick run only shows that the code works: it is too small to judge a claim.
-    if scale != "quick":
+    running.report(result, out, with_table=bool(settings))
+    # A quick run is too small to judge a claim, and a variation is not the run that a rule is for.
+    if scale != "quick" and not settings:
         rules = [rule for rule in catalog.RULES if rule.experiment == name]
         print(claims.verdicts(rules, lambda _: result))
 
 
-def _with_dtype(
-    experiment: "Experiment | TrainingExperiment", scale: str, dtype: str
-) -> "Experiment | TrainingExperiment":
-    from iclab.core import experiments, precision
+@contextlib.contextmanager
+def _blaming(settings: list[str]) -> Iterator[None]:
+    """The book's experiments work as they are, so a variation's failure is that of its settings."""
+    try:
+        yield
+    except (IclabError, OSError):
+        raise
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"the experiment failed with {', '.join(settings)} ({type(error).__name__}: {cause})"
+        ) from error
 
-    config = experiments.configuration(experiment, scale)
-    if not (isinstance(experiment, experiments.TrainingExperiment) or _has_language_model(config)):
-        raise InputError(f"{experiment.name} has no network for --dtype to change")
-    config["dtype"] = precision.check_dtype(dtype)
-    return dataclasses.replace(experiment, configs={scale: config})
 
+def _listing() -> str:
+    from iclab import catalog
+    from iclab.core import results
 
-def _has_language_model(config: "Config") -> bool:
-    from iclab.llm import subjects
-
-    return bool(set(map(str, config["grid"].get("model", ()))) & set(subjects.NAMES))
+    rows = []
+    for name, experiment in catalog.EXPERIMENTS.items():
+        stored = "book" in experiment.configs
+        took = tables.duration(results.load(name).wall_seconds) if stored else "none"
+        rows.append([name, took, experiment.summary])
+    headers = ["experiment", "book scale", "what it does"]
+    return tabulate(rows, headers, "plain", colalign=["left", "right", "left"])
 
 
 def _with_model(
-    experiment: "Experiment | TrainingExperiment", scale: str, model: str, revision: str | None
-) -> "Experiment | TrainingExperiment":
+    experiment: AnyExperiment, scale: str, model: str | None, revision: str | None
+) -> AnyExperiment:
     from iclab.core import experiments
     from iclab.llm import subjects
 
+    if not model:
+        if revision:
+            raise InputError("--revision is that of --model, which is missing")
+        return experiment
     config = experiments.configuration(experiment, scale)
-    if not _has_language_model(config):
+    if not running.has_language_model(config):
         raise InputError(f"{experiment.name} has no language model for --model to replace")
     if revision:
         config["revision"] = revision
-    # A model that can't be loaded must not leave a checkpoint that blocks the corrected command.
+    # A model that can't be loaded is refused before anything is written.
     subjects.model(config, model)
     config["grid"]["model"] = [model]
     return dataclasses.replace(experiment, configs={scale: config})
 
 
-def _with_train_file(
-    experiment: "Experiment | TrainingExperiment", scale: str, path: Path | None
-) -> "Experiment | TrainingExperiment":
+def _with_train_file(experiment: AnyExperiment, scale: str, path: Path | None) -> AnyExperiment:
+    from iclab.core import experiments
+
+    if path is None:
+        return experiment
+    config = experiments.configuration(experiment, scale)
+    if "train_file" not in config:
+        raise InputError(f"{experiment.name} takes no --train-file")
+    config["train_file"] = str(path)
+    return dataclasses.replace(experiment, configs={scale: config})
+
+
+def _check_train_file(experiment: AnyExperiment, scale: str) -> None:
+    """As with a model, a wrong or missing file is refused before anything is written."""
     from iclab.contextual.experiments import corpus
     from iclab.core import experiments
 
     config = experiments.configuration(experiment, scale)
-    if "train_file" not in config:
-        raise InputError(f"{experiment.name} takes no --train-file")
-    config["train_file"] = path and str(path)
-    # As with a model, a wrong file must be refused before a checkpoint is written.
-    corpus(config)
-    return dataclasses.replace(experiment, configs={scale: config})
+    if "train_file" in config:
+        corpus(config)
 
 
-def _forecast(experiment: "Experiment | TrainingExperiment", scale: str, out: Path) -> str:
+def _forecast(name: str, experiment: AnyExperiment, scale: str, out: Path) -> str:
     from iclab.core import experiments, results
 
-    experiments.configuration(experiment, scale)
     if isinstance(experiment, experiments.TrainingExperiment):
-        print("Timing a few steps of training.", file=sys.stderr)
-        left = _duration(experiments.training_seconds(experiment, scale, out))
-        return f"Training will take about {left} on this machine. Evaluation follows it."
-    book = results.load(experiment.name)
-    took = f"At book scale this took {_duration(book.wall_seconds)} on {book.device}."
+        return running.timed_forecast(experiment, scale, out)
+    book = results.load(name)
+    took = f"At book scale this took {tables.duration(book.wall_seconds)} on {book.device}"
+    if experiment.name != name:
+        return f"{took}, without your settings. The progress bar will time the first case."
     remarks = {
         "quick": " A quick run takes seconds.",
         "paper": " Paper scale is meant for a GPU: the progress bar will time its first case.",
     }
-    return took + remarks.get(scale, "")
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+    return f"{took}.{remarks.get(scale, '')}"

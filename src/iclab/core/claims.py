@@ -39,7 +39,14 @@ _WORST_FIRST = (
 
 
 class Finding(NamedTuple):
-    """What a rule measured. The claim holds if every entry of every margin is positive."""
+    """What a rule measured. The claim holds if every entry of every margin is positive.
+
+    Args:
+        ours: What was measured, in words.
+        scale: The size of the run, in words.
+        margins: Estimates that the claim says are positive.
+        at_paper_scale: Whether the run was as large as the paper's.
+    """
 
     ours: str
     scale: str
@@ -61,6 +68,13 @@ class Rule(NamedTuple):
     """How a claim is tested. The docstring of `judge` states the rule in words.
 
     A rule that `needs` some hardware is judged at paper scale alone, and is otherwise not run.
+
+    Args:
+        claim: The claim's identifier in the ledger.
+        experiment: The name of the experiment whose result tests it.
+        chapter: The chapter that shows the test.
+        judge: A function from that result to a `Finding`.
+        needs: The hardware that the test needs, in words, if a CPU is not enough.
     """
 
     claim: str
@@ -72,7 +86,20 @@ class Rule(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Row:
-    """A line of the ledger. The fields that come from a rule are empty while a claim is pending."""
+    """A line of the ledger. The fields that come from a rule are empty while a claim is pending.
+
+    Args:
+        id: The claim's identifier.
+        claim: What is claimed.
+        paper: The paper's own evidence.
+        source: The paper that makes the claim.
+        verdict: What the book found.
+        ours: What the book measured.
+        scale: The size of the book's run.
+        chapter: The chapter that shows the test.
+        rule: The test, in words.
+        command: The command that runs it.
+    """
 
     id: str
     claim: str
@@ -87,7 +114,15 @@ class Row:
 
 
 def ledger(rules: Iterable[Rule], load: Load | None = None) -> list[Row]:
-    """Every claim, judged by its rules on the book's results, or on those that `load` gives."""
+    """Every claim, judged by its rules.
+
+    Args:
+        rules: The rules. A claim that has none is pending.
+        load: A function from an experiment's name to its result. The default gives the book's.
+
+    Returns:
+        A row for each claim, in the ledger's order.
+    """
     rules = list(rules)
     statements = tomllib.loads(Path(__file__).with_name("claims.toml").read_text("utf-8"))
     rows = [
@@ -95,8 +130,11 @@ def ledger(rules: Iterable[Rule], load: Load | None = None) -> list[Row]:
         for source, entries in statements.items()
         for claim_id, entry in entries.items()
     ]
-    judged = ([_judged(row, rule, load) for rule in rules if rule.claim == row.id] for row in rows)
-    return [_joined(parts) if parts else row for row, parts in zip(rows, judged, strict=True)]
+    judged = []
+    for row in rows:
+        parts = [_judged(row, rule, load) for rule in rules if rule.claim == row.id]
+        judged.append(_joined(parts) if parts else row)
+    return judged
 
 
 def _joined(parts: Sequence[Row]) -> Row:
@@ -131,12 +169,28 @@ def _judged(row: Row, rule: Rule, load: Load | None) -> Row:
 
 
 def verdicts(rules: Iterable[Rule], load: Load | None = None) -> str:
-    """The claims that these rules judge, and no others, as text."""
+    """The claims that these rules judge, and no others, as text.
+
+    Args:
+        rules: The rules.
+        load: A function from an experiment's name to its result. The default gives the book's.
+
+    Returns:
+        Their rows of the ledger, as `as_text` writes them.
+    """
     return as_text(row for row in ledger(rules, load) if row.rule)
 
 
 def as_text(rows: Iterable[Row], width: int = 84) -> str:
-    """The rows for a terminal: each claim with its verdict, then the evidence."""
+    """Rows of the ledger for a terminal.
+
+    Args:
+        rows: The rows.
+        width: The most characters in a line.
+
+    Returns:
+        Each claim with its verdict, then the evidence.
+    """
     lines = []
     for row in rows:
         details = {"paper": row.paper, "ours": row.ours, "scale": row.scale}

@@ -14,12 +14,26 @@ from iclab.core.errors import IclabError
 
 
 def models_folder(result_path: Path) -> Path:
-    """Where the trained models of the result at `result_path` are."""
+    """Where a result's trained models are.
+
+    Args:
+        result_path: The result's file.
+
+    Returns:
+        The folder beside it, which need not exist.
+    """
     return result_path.with_suffix(".models")
 
 
 def stored(path: Path) -> Iterator[tuple[Path, results.Result]]:
-    """The readable results at `path` and under its numbered names, the latest first."""
+    """The readable results under a plain name and its numbered names.
+
+    Args:
+        path: The file with the plain name, which need not exist.
+
+    Yields:
+        Each file with its result, the latest first.
+    """
     numbered = re.compile(rf"{re.escape(path.stem)}\.(\d+)\.json")
     matches = (numbered.fullmatch(file.name) for file in path.parent.glob("*.json"))
     numbers = sorted((int(match[1]) for match in matches if match), reverse=True)
@@ -29,7 +43,14 @@ def stored(path: Path) -> Iterator[tuple[Path, results.Result]]:
 
 
 def set_aside(path: Path) -> Path:
-    """Move the result at `path` to the first free numbered name, and return that."""
+    """Move a result, with its models, to the first free numbered name.
+
+    Args:
+        path: The result's file.
+
+    Returns:
+        Its new file.
+    """
     names = (_numbered(path, number) for number in itertools.count(1))
     kept = next(name for name in names if not name.exists())
     move(path, kept)
@@ -37,7 +58,12 @@ def set_aside(path: Path) -> Path:
 
 
 def move(source: Path, target: Path) -> None:
-    """Rename a result. Its models go first, so a move that is cut short can be done again."""
+    """Rename a result. Its models go first, so a move that is cut short can be done again.
+
+    Args:
+        source: The result's file.
+        target: Its new file.
+    """
     for model in models_folder(source).glob("*.safetensors"):
         models_folder(target).mkdir(exist_ok=True)
         model.replace(models_folder(target) / model.name)
@@ -47,7 +73,11 @@ def move(source: Path, target: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    """Delete the result at `path`, and its finished models."""
+    """Delete a result, and its finished models.
+
+    Args:
+        path: The result's file.
+    """
     for file in [path, *models_folder(path).glob("*.safetensors")]:
         file.unlink()
 
