@@ -23,9 +23,10 @@ def forward(model, tokens, temperatures):
     size = model.architecture
 
     def norm(layer, x):
-        return (x - x.mean(1)[:, None]) / np.sqrt(x.var(1) + 1e-5)[
-            :, None
-        ] * layer.scale + layer.shift
+        if not size.norm:
+            return x
+        standard = (x - x.mean(1)[:, None]) / np.sqrt(x.var(1) + 1e-5)[:, None]
+        return standard * layer.scale + layer.shift
 
     def dense(layer, x):
         return x @ layer.weight + layer.bias
@@ -35,9 +36,12 @@ def forward(model, tokens, temperatures):
         heads = []
         for tau, q, k, v in zip(taus, *(np.hsplit(p, size.heads) for p in parts), strict=True):
             scores = q @ k.T / (tau * np.sqrt(q.shape[1]))
-            if size.causal:
-                scores[np.triu_indices(len(x), 1)] = -np.inf
-            heads.append(special.softmax(scores, axis=1) @ v)
+            rows = []
+            for i, row in enumerate(scores):
+                seen = row[: i + 1] if size.causal else row
+                weights = special.softmax(seen) if size.attention == "softmax" else seen / len(seen)
+                rows.append(weights @ v[: len(seen)])
+            heads.append(np.array(rows))
         return dense(block.output, np.hstack(heads))
 
     def feed_forward(block, x):
@@ -48,8 +52,10 @@ def forward(model, tokens, temperatures):
     for block, taus in zip(model.blocks, temperatures, strict=True):
         if size.pre_norm:
             x = x + attention(block, norm(block.attention_norm, x), taus)
-            x = x + feed_forward(block, norm(block.feed_forward_norm, x))
+            if size.feed_forward:
+                x = x + feed_forward(block, norm(block.feed_forward_norm, x))
         else:
             x = norm(block.attention_norm, x + attention(block, x, taus))
-            x = norm(block.feed_forward_norm, x + feed_forward(block, x))
+            if size.feed_forward:
+                x = norm(block.feed_forward_norm, x + feed_forward(block, x))
     return dense(model.readout, norm(model.final_norm, x) if size.pre_norm else x)

@@ -1,9 +1,13 @@
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 from iclab.core.errors import InputError
+from iclab.core.estimates import Estimate
+from iclab.core.hooks import unchanged
 from iclab.core.layers import LayerNorm
 from iclab.core.transformer import Architecture
 from transformer_oracle import forward, scramble, scrambled
@@ -24,17 +28,45 @@ def model_with(**options):
         {"pre_norm": True},
         {"causal": True, "pre_norm": True},
         {"positions": False},
+        {"feed_forward": False},
+        {"causal": True, "pre_norm": True, "feed_forward": False, "norm": False},
+        {"attention": "linear"},
+        {"attention": "linear", "causal": True, "pre_norm": True},
     ],
     ids=str,
 )
-def test_every_variant_and_its_shortcut_equal_the_literal_computation(options):
+def test_the_plain_pass_is_the_literal_computation_and_each_shortcut_equals_it(options):
+    @jax.jit
+    def every_way(model):
+        plain = model.forward(TOKENS, model.scales(TAUS))
+        ways = {}, {"last_only": True}, {"every": 2}
+        return plain, [model(TOKENS, TAUS, **way) for way in ways]
+
     model = model_with(**options)
-    whole, last = jax.jit(lambda m: (m(TOKENS, TAUS), m(TOKENS, TAUS, last_only=True)))(model)
-    expected = forward(model, TOKENS, TAUS)
-    np.testing.assert_allclose(whole, expected, atol=2e-5)
-    np.testing.assert_allclose(last, expected[-1:], atol=2e-5)
-    alternate = jax.jit(lambda m: m(TOKENS, TAUS, every=2))(model)
-    np.testing.assert_allclose(alternate, expected[::2], atol=2e-5)
+    plain, (whole, last, alternate) = every_way(model)
+    np.testing.assert_allclose(plain, forward(model, TOKENS, TAUS), atol=2e-5, rtol=1e-5)
+    for found, expected in ((whole, plain), (last, plain[-1:]), (alternate, plain[::2])):
+        np.testing.assert_allclose(found, expected, atol=2e-5, rtol=1e-5)
+
+
+def test_leading_axes_hold_separate_sequences_with_a_hook_or_without():
+    model, batch = model_with(causal=True), np.stack([TOKENS, -TOKENS])[None]
+    expected = [[forward(model, tokens, np.ones((2, 3)))[::2] for tokens in batch[0]]]
+    for hook in (unchanged, lambda site, value: value):
+        found = jax.jit(lambda m, hook=hook: m(batch, hook=hook, every=2))(model)
+        np.testing.assert_allclose(found, expected, atol=2e-5)
+
+
+def test_dropout_needs_a_key_and_keeps_each_arrays_mean():
+    model = model_with(dropout=0.25, pre_norm=True)
+    np.testing.assert_allclose(model(TOKENS), forward(model, TOKENS, np.ones((2, 3))), atol=2e-5)
+    # With no attention output, what the first layer passes on is the dropped embedding.
+    silent = eqx.tree_at(lambda m: m.blocks[0].output, model, replace_fn=optax.tree.zeros_like)
+    seen = {}
+    silent(np.tile(TOKENS, (100, 1, 1)), hook=seen.setdefault, key=jax.random.key(0))
+    ratios = np.ravel(seen["0.attended"] / seen["embedding"])
+    assert set(ratios.round(4).tolist()) == {0, np.float32(1.3333).item()}
+    assert Estimate.of(ratios).agrees_with(1)
 
 
 @pytest.mark.parametrize("tau", [1.7, [0.5, 2.0]])
@@ -72,12 +104,15 @@ def test_layer_norms_own_derivative_is_that_of_its_formula():
         np.testing.assert_allclose(ours, expected, atol=1e-4)
 
 
-def test_the_shortcut_has_the_whole_models_gradient():
-    def gradient(last_only):
-        loss = jax.grad(lambda model: model(TOKENS, TAUS, last_only=last_only)[-1].sum())
+def test_the_shortcuts_have_the_plain_gradient():
+    def gradient(outputs):
+        loss = jax.grad(lambda model: outputs(model)[-1].sum())
         return np.concatenate([*map(np.ravel, jax.tree.leaves(jax.jit(loss)(model_with())))])
 
-    np.testing.assert_allclose(gradient(True), gradient(False), atol=2e-5)
+    plain = gradient(lambda model: model.forward(TOKENS, model.scales(TAUS)))
+    for way in ({"last_only": True}, {"every": 5}):
+        found = gradient(lambda model, way=way: model(TOKENS, TAUS, **way))
+        np.testing.assert_allclose(found, plain, atol=2e-5)
 
 
 @pytest.mark.parametrize(

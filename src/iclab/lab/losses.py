@@ -37,7 +37,9 @@ def log_loss_terms(log_probs: np.ndarray, ys: np.ndarray, posterior: Any = None)
     possible = probabilities > 0
     log_ratios = np.subtract(posterior, log_probs, out=np.zeros_like(log_probs), where=possible)
     gap = np.sum(probabilities * log_ratios, axis=-1)
-    return terms | {"gap": gap, "residual": terms["risk"] - gap - entropy(posterior)}
+    # An infinite risk is reported by the caller.
+    with np.errstate(invalid="ignore"):
+        return terms | {"gap": gap, "residual": terms["risk"] - gap - entropy(posterior)}
 
 
 def entropy(log_probs: np.ndarray) -> Float[np.ndarray, "count points"]:
