@@ -32,6 +32,8 @@ sphinx:
       - myst_nb
       - jupyter_book
       - sphinx.ext.autodoc
+      - sphinx.ext.napoleon
+      - sphinx.ext.viewcode
       - sphinx-mathjax-offline
       - sphinx_book_theme
       - sphinx_comments
@@ -42,6 +44,7 @@ sphinx:
       - sphinx_proof
       - sphinx_togglebutton
       - sphinxcontrib.bibtex
+      - tooling.reference
       - tooling.site
     # Whatever else lies in the checkout, such as a note or a second environment, is no page.
     include_patterns: ["book/**"]
@@ -49,7 +52,11 @@ sphinx:
     bibtex_default_style: plain
     numfig_format: { section: "Chapter %s" }
     autodoc_member_order: bysource
+    # tooling.reference puts each type beside its argument, and finds each definition for viewcode.
     autodoc_typehints: none
+    viewcode_follow_imported_members: false
+    napoleon_numpy_docstring: false
+    napoleon_include_special_with_doc: false
     default_role: code
     myst_heading_anchors: 3
     html_static_path: [book/_static]

@@ -15,10 +15,10 @@ from tooling.layout import Book
 
 def _derive(axes: Axes) -> None:
     weights = temperature.pretrained_weights(temperature.Regression.isotropic(50), 100)
-    law = temperature.Regression.isotropic(50, input_var=2.0)
+    test = temperature.Regression.isotropic(50, input_var=2.0)
     curve, points = np.geomspace(1.6, 12, 80), np.geomspace(1.6, 12, 9)
-    exact = temperature.error(weights, law, 100, curve, exact=True)
-    simulated = temperature.simulate(jax.random.key(0), weights, law, 100, points, 100_000)
+    exact = temperature.error(weights, test, 100, curve, exact=True)
+    simulated = temperature.simulate(jax.random.key(0), weights, test, 100, points, 100_000)
     axes.plot(curve, exact, color=figures.INK, label="theorem")
     figures.plot_estimate(axes, points, simulated, color=figures.BLUE, label="simulation")
     axes.set(title="Derive it", xlabel=r"attention temperature $\tau$", ylabel="error")

@@ -75,11 +75,6 @@ class _GetTheBook(SphinxDirective):
         )
 
 
-def _skip_tuple_fields(app: Sphinx, kind: str, name: str, member: Any, *_: Any) -> bool | None:
-    """A named tuple's fields are in its signature, and their own docstrings say nothing."""
-    return True if (member.__doc__ or "").startswith("Alias for field number") else None
-
-
 def setup(app: Sphinx) -> dict[str, Any]:
     """Register the extension."""
     # A page is a large tree of small objects, so the usual threshold collects garbage too often.
@@ -87,7 +82,6 @@ def setup(app: Sphinx) -> dict[str, Any]:
     app.connect("builder-inited", _use_committed_outputs, priority=900)
     app.connect("doctree-read", _add_alt_texts)
     app.connect("html-page-context", _add_buttons, priority=900)
-    app.connect("autodoc-skip-member", _skip_tuple_fields)
     app.add_directive("claims-ledger", LedgerDirective)
     app.add_directive("get-the-book", _GetTheBook)
     return {"parallel_read_safe": True}

@@ -1,21 +1,26 @@
 import functools
 import http.server
+import json
 import os
 import shutil
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
 
+import numpy as np
 import pytest
 import yaml
 from bs4 import BeautifulSoup
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from playwright.sync_api import expect, sync_playwright
 
 import installing
 import released
 from iclab import catalog
-from tooling import notebooks, plain_markdown
+from tooling import notebooks, plain_markdown, reference
 from tooling.layout import Book
 
 BOOK = Book()
@@ -83,9 +88,9 @@ def visit(browser, site):
     page.on("pageerror", problems.append)
     page.on("console", lambda message: message.type != "error" or problems.append(message.text))
 
-    def open_page(name, width):
+    def open_page(name, width, anchor=""):
         page.set_viewport_size({"width": width, "height": 800})
-        page.goto((site / f"{name}.html").as_uri())
+        page.goto((site / f"{name}.html").as_uri() + (f"#{anchor}" if anchor else ""))
         page.evaluate("async () => { await window.MathJax?.startup?.promise }")
         return page
 
@@ -121,6 +126,72 @@ def test_a_page_is_typeset_fits_the_screen_and_responds(visit, name):
     assert not page.evaluate(TOO_WIDE)
     if name in BOOK.chapters:
         check_that_the_slider_moves_by_keyboard(page)
+
+
+def entry_of(site, name):
+    """The manual's page that documents a name, and the entry's heading there."""
+    pages = (page for page in PAGES if page.startswith("manual/"))
+    page = next(page for page in pages if name in anchors(site / f"{page}.html"))
+    return page, parse(site, page).find(id=name)
+
+
+def test_a_reference_entry_shows_types_beside_descriptions(site):
+    def fields(name):
+        body = entry_of(site, name)[1].find_next_sibling("dd")
+        return [" ".join(line.text.split()) for line in body.select(".field-list p")]
+
+    assert fields("iclab.core.gaussian.sample") == [
+        "key (PRNGKeyArray) – The random key.",
+        'mean (Float[Array, "dim"]) – The distribution’s mean.',
+        'root (Float[Array, "dim dim"]) – The square root of its covariance, from square_root.',
+        "shape (tuple[int, ...]) – The leading axes of the result.",
+        'Float[Array, "*shape dim"] – Independent vectors, each along the last axis.',
+    ]
+    assert "tau (float) – The temperature that the head starts from." in fields(
+        "iclab.contextual.Recipe"
+    )
+    body = entry_of(site, "iclab.contextual.job")[1].find_next_sibling("dd")
+    assert body.select_one(".annotation a[href$='#iclab.contextual.Recipe']").text == "Recipe"
+
+
+@pytest.mark.parametrize(
+    ("annotation", "text"),
+    [
+        (ArrayLike | None, "ArrayLike | None"),
+        (PRNGKeyArray | None, "PRNGKeyArray | None"),
+        (Float[ArrayLike, "count points"], 'Float[ArrayLike, "count points"]'),
+        (Float[ArrayLike, "..."] | None, 'Float[ArrayLike, "..."] | None'),
+        (Int[np.ndarray, " tokens"], 'Int[np.ndarray, "tokens"]'),
+        (float | Float[Array, ""], 'float | Float[Array, ""]'),
+        (Callable[[Array], list["Later"]], "Callable[[Array], list[Later]]"),
+        (Literal["a", "b"], '"a" | "b"'),
+    ],
+)
+def test_a_type_reads_as_it_was_written(annotation, text):
+    assert reference.type_text(annotation) == text
+
+
+@pytest.mark.parametrize(
+    ("name", "definition"),
+    [
+        ("iclab.contextual.head", "def head("),
+        ("iclab.contextual.Corpus.digest", "@property\n    def digest("),
+        ("iclab.core.gaussian.sample", "@full_precision\ndef sample("),
+    ],
+)
+def test_a_source_link_leads_to_the_definition(visit, site, name, definition):
+    manual_page, entry = entry_of(site, name)
+    file, anchor = entry.select_one("a:has(.viewcode-link)")["href"].split("#")
+    page = visit(Path(manual_page).parent / file.removesuffix(".html"), PHONE, anchor)
+    expect(page.locator(":target")).to_be_in_viewport()
+    assert page.locator(":target").text_content().strip().startswith(definition)
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE
+
+
+def test_search_leaves_out_the_source_pages(site):
+    index = (site.parent / "searchindex.js").read_text("utf-8")
+    pages = json.loads(index[index.index("{") : index.rindex("}") + 1])["docnames"]
+    assert sorted(pages) == sorted(f"book/{page}" for page in PAGES)
 
 
 def test_search_finds_isserlis(browser, site):
