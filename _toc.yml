@@ -55,10 +55,13 @@ parts:
   - caption: Manual
     chapters:
       - file: book/manual/install
+      - file: book/manual/first-experiment
+      - file: book/manual/lab
       - file: book/manual/command-line
       - file: book/manual/files
       - file: book/manual/scoring
       - file: book/manual/scaling
+      - file: book/manual/lab-reference
       - file: book/manual/api
       - file: book/manual/architecture
       - file: book/manual/benchmarks

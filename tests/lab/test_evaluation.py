@@ -170,7 +170,7 @@ class Returns:
         (lambda: evaluate(lambda xs, ys: ys[:, 1:]), r"shape \(count, points\) = \(200, 6\)"),
         (lambda: evaluate(lambda xs, ys: None), r"but returned \(\)"),
         (lambda: evaluate(lambda xs, ys: {}), "must return an array"),
-        (lambda: evaluate(lambda xs, ys: zero(xs, ys) + [np.nan, 0, 0, 0, 0, 0]), r"k = \[0\]"),
+        (lambda: evaluate(lambda xs, ys: np.where(np.arange(6), 0 * ys, np.nan)), r"k = \[0\]"),
         (lambda: evaluate(zero, CHAINS), "must return log-probabilities of shape"),
         (lambda: evaluate(lambda *a: np.exp(uniform(*a)), CHAINS), "Apply log_softmax"),
         (lambda: evaluate(lab.nearest_neighbours(classes=3), CHAINS), "there are 2 classes"),

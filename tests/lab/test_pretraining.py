@@ -20,10 +20,7 @@ job = functools.partial(lab.job, KEY, **TINY)
 
 
 def assert_same_weights(first, second):
-    for pair in zip(
-        *(jax.tree.leaves(model.transformer) for model in (first, second)), strict=True
-    ):
-        np.testing.assert_array_equal(*pair)
+    jax.tree.map(np.testing.assert_array_equal, first.transformer, second.transformer)
 
 
 @pytest.mark.usefixtures("optimised")

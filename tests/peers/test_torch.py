@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+import manual_code
 import torch_peer
 from iclab import llr
 from iclab.core import training
@@ -38,3 +39,9 @@ def test_training_follows_pytorchs_on_the_same_batches():
     np.testing.assert_allclose(ours[:2], theirs[:2], rtol=1e-5)
     np.testing.assert_allclose(ours, theirs, atol=0.02)
     assert ours[-1] < ours[0] / 4
+
+
+def test_the_manual_evaluates_a_pytorch_model():
+    (code,) = (code for code in manual_code.blocks("lab", "python") if "import torch" in code)
+    assert "assert " in code
+    exec(code, {})

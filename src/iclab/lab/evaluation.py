@@ -34,6 +34,7 @@ def evaluate(
     clean: bool = False,
     believed: Prior | None = None,
     check_causal: bool = True,
+    average_from: int = 0,
 ) -> Report:
     """Measure each learner's risk after every number of examples.
 
@@ -51,6 +52,7 @@ def evaluate(
         believed: The prior whose posterior the gap is measured to, if not `prior`.
         check_causal: Refuse a learner that looks ahead. The test runs it again on about one
             batch, with the prompts' ends exchanged.
+        average_from: The first k that the report's `average` takes in.
 
     Returns:
         The risks, with their standard errors, and the Bayes gaps where the posterior is known.
@@ -73,7 +75,7 @@ def evaluate(
             yield prompts, min(size, count - first)
 
     known = prior if believed is None else believed
-    return evaluate_batches(batches(), learners, known, clean, check_causal)
+    return evaluate_batches(batches(), learners, known, clean, check_causal, average_from)
 
 
 def evaluate_on(
@@ -83,6 +85,7 @@ def evaluate_on(
     prior: Prior | None = None,
     clean: bool = False,
     check_causal: bool = True,
+    average_from: int = 0,
 ) -> Report:
     """Measure learners as `evaluate` does, on prompts that you already have.
 
@@ -92,6 +95,7 @@ def evaluate_on(
         prior: The prior whose posterior the gap is measured to, if any.
         clean: Measure the risk against the labels without their noise.
         check_causal: Refuse a learner that looks ahead.
+        average_from: The first k that the report's `average` takes in.
 
     Returns:
         The risks, with their standard errors, and the Bayes gaps where the posterior is known.
@@ -108,7 +112,7 @@ def evaluate_on(
             rows = np.arange(first, first + size) % count
             yield jax.tree.map(lambda part, at=rows: part[at], prompts), min(size, count - first)
 
-    return evaluate_batches(batches(), learners, prior, clean, check_causal)
+    return evaluate_batches(batches(), learners, prior, clean, check_causal, average_from)
 
 
 def evaluate_batches(
@@ -117,9 +121,11 @@ def evaluate_batches(
     prior: Prior | None,
     clean: bool,
     check_causal: bool,
+    average_from: int = 0,
 ) -> Report:
     """The report on checked batches, each with the number of its first prompts that count."""
     _check_learners(learners)
+    first = checks.count("average_from", average_from, least=0)
     prior = None if prior is None else validation.as_prior(prior)
     names: list[Series] = []
     count, classes = 0, False
@@ -127,16 +133,18 @@ def evaluate_batches(
     def tables() -> Iterator[np.ndarray]:
         nonlocal count, classes
         for prompts, used in batches:
+            if first >= (points := prompts.ys.shape[1]):
+                raise InputError(f"average_from must be below points = {points}, but is {first}")
             series = _measure(prompts, learners, prior, clean, check_causal and count == 0)
             names[:], classes = series, validation.is_discrete(prompts.ys)
             count += used
             table = np.stack([*series.values()], axis=1)[:used]
             # The last column is each prompt's mean over k, whose standard error is its own.
-            yield np.concatenate([table, table.mean(axis=2, keepdims=True)], axis=2)
+            yield np.concatenate([table, table[..., first:].mean(axis=2, keepdims=True)], axis=2)
 
     found = of_batches(tables())
     estimates = {name: found.at(row) for row, name in enumerate(names)}
-    return Report.of(estimates, count, "log loss" if classes else "squared error")
+    return Report.of(estimates, count, "log loss" if classes else "squared error", first)
 
 
 def _batch_size(count: int, points: int) -> int:
@@ -220,15 +228,19 @@ def _checked_outputs(name: str, outputs: np.ndarray, ys: np.ndarray, posterior: 
             f"there are {posterior.shape[-1]} classes, but {learner} has {outputs.shape[-1]}"
         )
     validation.check_range(f"for {learner}, the labels", ys, outputs.shape[-1])
-    _check_finite(learner, (outputs < np.inf).all(axis=-1))
-    totals = special.logsumexp(outputs, axis=-1, keepdims=True)
+    return _normalised(learner, outputs)
+
+
+def _normalised(who: str, log_probs: np.ndarray) -> np.ndarray:
+    """Log-probabilities, without the rounding error in their total."""
+    _check_finite(who, (log_probs < np.inf).all(axis=-1))
+    totals = special.logsumexp(log_probs, axis=-1, keepdims=True)
     if np.abs(totals).max() > _NORMALISATION:
         raise InputError(
-            f"{learner} must return log-probabilities, whose exponentials sum to 1. Apply "
+            f"{who} must return log-probabilities, whose exponentials sum to 1. Apply "
             "log_softmax to logits, or log to probabilities."
         )
-    normalised: np.ndarray = outputs - totals
-    return normalised
+    return np.asarray(log_probs - totals)
 
 
 def _check_finite(who: str, is_finite: np.ndarray) -> None:
@@ -244,8 +256,7 @@ def _checked_posterior(posterior: Any, ys: np.ndarray) -> Any:
     if validation.is_discrete(ys):
         if isinstance(posterior, tuple) or np.shape(posterior)[:-1] != ys.shape:
             raise InputError(f"{who} must be log-probabilities of shape (count, points, classes)")
-        _check_finite(who, (np.asarray(posterior) < np.inf).all(axis=-1))
-        return np.asarray(posterior, np.float64)
+        return _normalised(who, np.asarray(posterior, np.float64))
     if not isinstance(posterior, Predictive) or np.shape(posterior.mean) != ys.shape:
         raise InputError(f"{who} must be a lab.Predictive whose mean has the shape {ys.shape}")
     moments = [np.broadcast_to(np.asarray(part, np.float64), ys.shape) for part in posterior[:3]]

@@ -12,6 +12,7 @@ from iclab.lab.evaluation import evaluate
 from iclab.lab.objective import Stage
 from iclab.lab.protocols import Learner, Prior
 from iclab.lab.recipe import SETTINGS, Recipe, from_settings
+from iclab.lab.report import Report
 
 _MODEL = "transformer"
 
@@ -64,7 +65,7 @@ def experiment(
     for setting, values in grid.items():
         if isinstance(values, str) or not hasattr(values, "__iter__"):
             raise InputError(f"the grid needs a list of values for {setting!r}, not {values!r}")
-    grid = {setting: [*values] for setting, values in grid.items()}
+    grid = {setting: [*map(_plain, values)] for setting, values in grid.items()}
     grid["seed"] = grid.pop("seed", [*range(checks.count("seeds", seeds, least=1))])
 
     defaults = {"points": points, "count": count} | dataclasses.asdict(Recipe())
@@ -94,13 +95,20 @@ def experiment(
         report = evaluate(seed_key(case, "test"), source, learners, count=sizes[0], points=sizes[1])
         return _row(report) | {"validation": [*trained.validation.values()]}
 
-    fixed = {name: value for name, value in (defaults | settings).items() if name not in grid}
+    fixed = {
+        name: _plain(value) for name, value in (defaults | settings).items() if name not in grid
+    }
     summary = f"Pretrain on {getattr(prior, '__name__', type(prior).__name__)}"
     configs = {"default": {"grid": grid, **fixed}}
     return TrainingExperiment(name, summary, configs, job, measure, sweepable=names)
 
 
-def _row(report: Any) -> dict[str, Any]:
+def _plain(value: Any) -> Any:
+    """A configuration is JSON, so an array becomes a list."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _row(report: Report) -> dict[str, Any]:
     row = {}
     for name, risk in report.risk.items():
         prefix = "" if name == _MODEL else f"{name} "

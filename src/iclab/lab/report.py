@@ -39,6 +39,7 @@ class Report:
         accuracy: For classes, how often each learner's likeliest class is the label.
         differences: The paired differences that `difference` looks up.
         average: The same report, with each estimate averaged over k.
+        average_from: The first k that the average takes in.
     """
 
     loss: str
@@ -50,15 +51,19 @@ class Report:
     accuracy: dict[str, Estimate] | None
     differences: dict[tuple[str, ...], Estimate]
     average: "Report | None" = None
+    average_from: int = 0
 
     @classmethod
-    def of(cls, estimates: Mapping[Series, Estimate], count: int, loss: str) -> "Report":
+    def of(
+        cls, estimates: Mapping[Series, Estimate], count: int, loss: str, average_from: int = 0
+    ) -> "Report":
         """Arrange an evaluation's estimates.
 
         Args:
             estimates: For each series, an entry for each k, and then one for their average.
             count: The number of prompts.
             loss: The name of the loss.
+            average_from: The first k in that average.
 
         Returns:
             The report.
@@ -80,6 +85,7 @@ class Report:
                 accuracy=by_learner("accuracy") or None,
                 differences={s[1:]: found for s, found in chosen.items() if s[0] == "difference"},
                 average=average,
+                average_from=average_from,
             )
 
         return at(slice(-1), average=at(-1, None))
@@ -139,10 +145,9 @@ class Report:
         if self.average is None:
             raise InputError("an average has nothing to plot against k: plot its report")
         with plotting.canvas(axes) as (figure, panel):
-            styles = itertools.product("osD^v", figures.PALETTE)
-            for (name, risk), (marker, colour) in zip(
-                self.risk.items(), itertools.cycle(styles), strict=False
-            ):
+            markers, colours = itertools.cycle("osD^"), itertools.cycle(figures.PALETTE)
+            for name, risk in self.risk.items():
+                marker, colour = next(markers), next(colours)
                 k, band = np.arange(len(risk.mean)), 2 * risk.stderr
                 panel.plot(k, risk.mean, color=colour, marker=marker, label=plotting.literal(name))
                 lower, upper = risk.mean - band, risk.mean + band
@@ -165,6 +170,8 @@ class Report:
         headers = ["learner", *overall._terms(next(iter(self.risk)))]
         rows = {name: [*overall._terms(name).values()] for name in self.risk}
         title = f"{self.loss.capitalize()} on {self.count:,} prompts, averaged over k"
+        if self.average_from:
+            title += f" ≥ {self.average_from}"
         if self.average is not None:
             headers.append(f"risk at k = {len(next(iter(self.risk.values())).mean) - 1}")
             for name, row in rows.items():
