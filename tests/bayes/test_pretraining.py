@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from iclab import bayes
+from iclab import bayes, lab
 from iclab.core import training
 from iclab.core.errors import InputError
 
@@ -56,6 +56,11 @@ def test_what_each_model_can_see(name, sees_order, sees_count):
 
     assert moves([3, 1, 5, 0, 2, 4]) == sees_order
     assert moves([*range(6)] * 2) == sees_count
+
+
+def test_the_laboratory_can_train_its_own_network_on_a_mixture():
+    job = lab.job(KEY, MIXTURE, points=7, encoding="interleaved", layers=1, width=8)
+    assert jax.eval_shape(lambda key: job.loss(job.model, key), KEY).shape == ()
 
 
 def test_a_small_fixed_set_is_memorised_and_a_large_one_is_not(tmp_path):

@@ -3,7 +3,7 @@ import jax
 import numpy as np
 import pytest
 
-from iclab import bayes
+from iclab import bayes, lab
 from iclab.core.errors import InputError
 from iclab.core.estimates import Estimate
 
@@ -97,6 +97,31 @@ def test_a_rule_that_needs_two_examples_is_never_given_one():
     assert bayes.decompose(KEY, CURVES, second, 3, 50, shortest=2).lengths.tolist() == [2, 3]
 
 
+@pytest.mark.parametrize("shortest", [1, 3])
+def test_the_laboratory_finds_the_same_terms_for_a_predictor_made_a_learner(shortest):
+    predictor = bayes.each_prefix(lambda xs, ys, query: ys.mean(), shortest)
+    expected = bayes.decompose(KEY, CURVES, predictor, 8, 50, shortest)
+    prompts = CURVES.as_prior().sample(KEY, count=50, points=9)
+    learners = {"mean": bayes.as_learner(predictor)}
+    report = lab.evaluate_on(prompts, learners, prior=CURVES, clean=True, average_from=shortest)
+    for term in ("risk", "gap", "residual"):
+        by_length, overall = (getattr(found, term)["mean"] for found in (report, report.average))
+        wanted = getattr(expected, term), getattr(expected.average, term)
+        np.testing.assert_allclose(by_length.at(slice(shortest, None)), wanted[0], atol=1e-5)
+        np.testing.assert_allclose(overall, wanted[1], atol=1e-5)
+    assert f"averaged over k ≥ {shortest}" in repr(report)
+    assert not learners["mean"](*prompts)[:, :shortest].any()
+    with pytest.raises(InputError, match="average_from must be below points = 9"):
+        lab.evaluate_on(prompts, learners, average_from=9)
+
+
+def test_a_learner_made_from_a_predictor_takes_one_point_and_can_be_differentiated():
+    learner = bayes.as_learner(lambda xs, ys: xs[..., 1:, 0] * ys)
+    assert learner([[[2.0]]], [[3.0]]).tolist() == [[0]]
+    gradient = jax.grad(lambda ys: learner(np.array([[2.0], [5.0]]), ys).sum())(np.ones(2))
+    assert gradient.tolist() == [5, 0]
+
+
 def test_no_multiple_of_the_ridge_penalty_does_better():
     gaps = [
         split(bayes.classical_predictors(s)["ridge"]).average.gap.mean for s in (0.2, 0.3, 0.45)
@@ -109,6 +134,7 @@ def test_no_multiple_of_the_ridge_penalty_does_better():
     [
         (lambda: split(lambda _, ys: ys[:, 0]), r"must return shape \(4000, 8\)"),
         (lambda: split(lambda _, ys: ys * [np.nan, *[1] * 7]), r"context lengths \[1\]"),
+        (lambda: bayes.as_learner(lambda xs, _: xs[..., 0])([[[1], [2]]], [[1, 2]]), r"\(1, 1\)"),
         (lambda: split(zero, shortest=9), "length must be a whole number, at least 9"),
         (lambda: bayes.decompose(KEY, CURVES, zero, 8, 1), "prompts"),
         (lambda: split(bayes.ridge(lambda x: x, [1, 2])), "1 features, but penalty"),

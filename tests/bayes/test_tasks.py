@@ -96,7 +96,7 @@ def test_no_array_grows_faster_than_the_context(make):
     assert max(short) < max(long) <= 10 * max(short)
 
 
-def test_prompts_follow_the_stated_law():
+def test_prompts_follow_the_stated_distribution():
     mixture = bayes.curves().replace(weights=[1, 1, 2], inputs=bayes.Uniform(1.0, 0.5))
     xs, ys, values, family = jax.device_get(mixture.sample(KEY, 1, 20_000))
     assert stats.kstest(xs.ravel(), stats.uniform(0.5, 1).cdf).pvalue > 1e-4
@@ -114,6 +114,15 @@ def test_a_shift_has_its_wasserstein_distance(kind):
         m.sample(KEY, 1, 20_000).xs.ravel() for m in (mixture, bayes.shifted(mixture, kind, -0.2))
     )
     assert stats.wasserstein_distance(old, new) == pytest.approx(0.2, rel=0.02)
+
+
+def test_the_lab_prior_draws_the_same_prompts():
+    mixture = bayes.curves().replace(weights=[1, 2, 4])
+    prior, expected = mixture.as_prior(), mixture.sample(KEY, 1, 50)
+    drawn = prior.sample(KEY, count=50, points=2)
+    found = (*drawn, drawn.clean, prior.sample_families(KEY, 50))
+    for part, wanted in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(part, wanted)
 
 
 def test_a_finite_family_is_drawn_by_its_weights():

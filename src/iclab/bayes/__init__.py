@@ -1,6 +1,6 @@
 """Part II: risk = Bayes gap + posterior variance."""
 
-from iclab.bayes.baselines import each_prefix, least_squares, ridge
+from iclab.bayes.baselines import as_learner, each_prefix, least_squares, ridge
 from iclab.bayes.families import Family, Finite, Forecast, Gaussian, fourier, polynomial
 from iclab.bayes.mixtures import classical_predictors, curves, nested, separated, shifted
 from iclab.bayes.models import SoftmaxAttention, UniformAttention
@@ -25,6 +25,7 @@ __all__ = [
     "Terms",
     "Uniform",
     "UniformAttention",
+    "as_learner",
     "average",
     "classical_predictors",
     "curves",

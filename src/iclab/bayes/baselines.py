@@ -1,4 +1,4 @@
-"""Classical predictors in the form that `decompose` takes. They run in float64 on the host."""
+"""Between the learners of `iclab.lab` and the predictors that `decompose` takes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,77 +8,101 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
+from iclab import lab
 from iclab.bayes.families import Features
 from iclab.bayes.risk import Predictor
 from iclab.bayes.tasks import check_prompts
 from iclab.core import checks
 from iclab.core.errors import InputError
+from iclab.lab import validation
+
+
+def as_learner(predictor: Predictor) -> lab.Learner:
+    """Turn a predictor, such as a model from `load`, into a learner for `iclab.lab`.
+
+    Args:
+        predictor: A function of p + 1 inputs and p labels, as `decompose` takes it.
+
+    Returns:
+        The learner. With no example it predicts 0, as it does at any other first lengths for
+        which the predictor has no column.
+
+    Examples:
+        >>> repeat = as_learner(lambda xs, ys: ys)
+        >>> repeat(np.zeros((1, 3, 1)), [[5.0, 7.0, 9.0]]).tolist()
+        [[0.0, 5.0, 7.0]]
+    """
+
+    def learner(xs: Any, ys: Any) -> Any:
+        xs, ys = validation.examples(xs, ys)
+        *batch, points = ys.shape
+        if points == 1:
+            return np.zeros(ys.shape)
+        predicted: Any = predictor(xs, ys[..., :-1])
+        xp = jnp if isinstance(predicted, jax.Array) else np
+        shape = (predicted := xp.asarray(predicted)).shape
+        if len(shape) != ys.ndim or list(shape[:-1]) != batch or shape[-1] >= points:
+            raise InputError(
+                f"the predictor must return shape {(*batch, points - 1)}, a column for each "
+                f"number of examples from 1, but returned {shape}"
+            )
+        return xp.concatenate([xp.zeros((*batch, points - shape[-1])), predicted], axis=-1)
+
+    return learner
 
 
 def least_squares(features: Features) -> Predictor:
-    """The least-squares fit on these features; the shortest one, if there are many."""
-    return _linear(features, _shortest_fit)
+    """Predict with the least-squares fit; with the shortest one, if there are many.
 
+    It is ``lab.on_features(features, lab.least_squares)``, and runs in float64 on the host.
 
-def _shortest_fit(gram: np.ndarray, moment: np.ndarray) -> np.ndarray:
-    # The rank is found without units, so that a feature isn't dropped because it is small.
-    scales = np.sqrt(np.diagonal(gram, axis1=-2, axis2=-1))[..., None]
-    units = np.where(scales > 0, scales, 1.0)
-    values, vectors = np.linalg.eigh(gram / units / units.mT)
-    kept = (values > 1e-13 * values[..., -1:])[..., None]
-    roots = np.sqrt(np.where(kept, values[..., None], 1.0))
-    # A square design with the same Gram matrix, and the labels that give it the same moment.
-    design, labels = kept * roots * vectors.mT * scales.mT, vectors.mT @ (moment / units) / roots
-    return np.linalg.pinv(design) @ (kept * labels)
+    Args:
+        features: A function of one input, written with ``jax.numpy``.
+
+    Returns:
+        The predictor.
+    """
+    return _as_predictor(lab.on_features(features, lab.least_squares))
 
 
 def ridge(features: Features, penalty: ArrayLike) -> Predictor:
-    """The fit that minimises Σ (y − w · features(x))² + Σ penalty w².
+    """Predict with the w that minimises Σ (y − w · features(x))² + Σ penalty w².
 
-    `penalty` is one number, or one for each feature.
+    It is ``lab.on_features(features, lab.ridge(penalty))``, and runs in float64 on the host.
+
+    Args:
+        features: A function of one input, written with ``jax.numpy``.
+        penalty: A positive number, or one for each feature.
+
+    Returns:
+        The predictor.
     """
-    penalties = np.asarray(checks.positive_array("penalty", penalty), np.float64)
-
-    def solve(gram: np.ndarray, moment: np.ndarray) -> np.ndarray:
-        size = gram.shape[-1]
-        if penalties.shape not in ((), (size,)):
-            raise InputError(f"there are {size} features, but penalty has shape {penalties.shape}")
-        return np.linalg.solve(gram + penalties * np.eye(size), moment)
-
-    return _linear(features, solve)
+    return _as_predictor(lab.on_features(features, lab.ridge(penalty)))
 
 
 def each_prefix(
     rule: Callable[[np.ndarray, np.ndarray, np.ndarray], Any], shortest: int = 1
 ) -> Predictor:
-    """A predictor from ``rule(xs, ys, query)``, which fits one data set and returns one number.
+    """Make a predictor that calls a rule for every prompt and length, as `lab.from_rule` does.
 
-    It calls the rule for every prompt, and every length from `shortest`. That is slow, but the
-    rule can be any code, and can't look ahead.
+    That is slow, but the rule can be any code, and can't look ahead.
+
+    Args:
+        rule: ``rule(xs, ys, query)`` fits one data set and returns one number.
+        shortest: The fewest examples that the rule is given.
+
+    Returns:
+        The predictor, with a column for each length from `shortest`.
     """
     shortest = checks.count("shortest", shortest, least=1)
+    return _as_predictor(lab.from_rule(rule, min_examples=shortest), shortest)
 
+
+def _as_predictor(learner: lab.Learner, shortest: int = 1) -> Predictor:
     def predict(xs: ArrayLike, ys: ArrayLike) -> Float[np.ndarray, "*batch lengths"]:
         xs, ys = map(np.asarray, check_prompts(xs, ys))
-        predicted = np.empty(ys[..., shortest - 1 :].shape)
-        for *prompt, column in np.ndindex(predicted.shape):
-            inputs, labels, k = xs[*prompt].copy(), ys[*prompt].copy(), shortest + column
-            predicted[*prompt, column] = np.asarray(rule(inputs[:k], labels[:k], inputs[k])).item()
-        return predicted
-
-    return predict
-
-
-def _linear(features: Features, solve: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Predictor:
-    evaluate = jax.jit(jax.vmap(lambda x: jnp.asarray(features(x))))
-
-    def predict(xs: ArrayLike, ys: ArrayLike) -> Float[np.ndarray, "*batch length"]:
-        xs, ys = check_prompts(xs, ys)
-        rows = np.asarray(evaluate(xs.reshape(-1, xs.shape[-1])), np.float64)
-        rows = rows.reshape(*xs.shape[:-1], -1, 1)
-        seen = rows[..., :-1, :, :]
-        gram = np.cumsum(seen * seen.mT, axis=-3)
-        moment = np.cumsum(seen * np.asarray(ys)[..., None, None], axis=-3)
-        return (solve(gram, moment) * rows[..., 1:, :, :]).sum(axis=(-2, -1))
+        # A learner takes a label for the query too, and doesn't read it.
+        labels = np.concatenate([ys, np.zeros_like(ys[..., :1])], axis=-1)
+        return np.asarray(learner(xs, labels))[..., shortest:]
 
     return predict

@@ -26,9 +26,9 @@ def _measure_model(config: Config, case: Case, trained: training.Trained) -> dic
     mixture, length, key = mixtures.curves(), config["recipe"]["length"], seed_key(case, "test")
 
     def split(
-        predictor: risk.Predictor, law: Mixture = mixture, size: str = "tested", **options: Any
+        predictor: risk.Predictor, source: Mixture = mixture, size: str = "tested", **options: Any
     ) -> risk.Decomposition:
-        return risk.decompose(key, law, predictor, length, config[size], **options)
+        return risk.decompose(key, source, predictor, length, config[size], **options)
 
     classical = mixtures.classical_predictors()
     splits = {
@@ -45,9 +45,9 @@ def _measure_model(config: Config, case: Case, trained: training.Trained) -> dic
     }
     found["unshifted_gap"] = split(trained.model, size="shifted").average.gap.mean
     for kind in ("mean", "scale"):
-        laws = [[mixtures.shifted(mixture, kind, sign * w) for w in DISTANCES] for sign in (-1, 1)]
+        moved = [[mixtures.shifted(mixture, kind, sign * w) for w in DISTANCES] for sign in (-1, 1)]
         found[f"{kind}_shift_gap"] = [
-            [split(trained.model, law, "shifted").average.gap.mean for law in row] for row in laws
+            [split(trained.model, one, "shifted").average.gap.mean for one in row] for row in moved
         ]
 
     xs, ys = jax.device_get(mixture.sample(key, length, 1000).shown)
@@ -141,7 +141,7 @@ EXPERIMENTS = (
     ),
     Experiment(
         "bayes-identification",
-        "Follow the posterior chance of the wrong families as examples arrive",
+        "Follow the posterior probability of the wrong families as examples arrive",
         {
             "quick": _identification(1, 100),
             "book": _identification(5, 400_000),

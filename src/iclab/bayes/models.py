@@ -13,6 +13,7 @@ from iclab.core import checks
 from iclab.core.errors import InputError
 from iclab.core.layers import Dense
 from iclab.core.transformer import Architecture, Transformer
+from iclab.lab import encodings
 
 # Added to every feature before renormalising, so that all-zero features are no special case.
 _FLOOR = 1e-2
@@ -21,8 +22,12 @@ _FLOOR = 1e-2
 class UniformAttention(eqx.Module):
     """ρ(mean of φ(xᵢ, yᵢ), query), where φ and ρ are ReLU networks and φ lies on a simplex.
 
-    φ has `features` coordinates, the paper's m, and two hidden layers; ρ has three. With
-    `counts`, ρ is also given log k, which a mean hides and the paper's model doesn't see.
+    Args:
+        key: Draws the initial weights.
+        dim: The dimension of an input.
+        features: The number of φ's coordinates, the paper's m.
+        hidden: The width of the hidden layers, of which φ has two and ρ three.
+        counts: Whether ρ is also given log k, which a mean hides and the paper's model doesn't see.
     """
 
     encoder: list[Dense]
@@ -36,19 +41,36 @@ class UniformAttention(eqx.Module):
         hidden = checks.count("hidden", hidden, 1)
         encoder_key, decoder_key = jax.random.split(key)
         self.encoder = _layers(encoder_key, dim + 1, hidden, hidden, features)
-        self.decoder = _layers(decoder_key, features + dim + counts, hidden, hidden, hidden, 1)
+        given = features + dim + (1 if counts else 0)
+        self.decoder = _layers(decoder_key, given, hidden, hidden, hidden, 1)
         self.counts = counts
 
     def encode(
         self, xs: Float[Array, "*rows dim"], ys: Float[Array, "*rows"]
     ) -> Float[Array, "*rows features"]:
-        """φ of each example: positive numbers that sum to one."""
+        """Apply the encoder φ.
+
+        Args:
+            xs: The examples' inputs.
+            ys: Their labels.
+
+        Returns:
+            Each example's features, which are positive and sum to one.
+        """
         # The offset is a bias that starts at 1, so that no feature starts dead.
         raw = jax.nn.relu(1 + _apply(self.encoder, jnp.concatenate([xs, ys[..., None]], -1)))
         return (raw + _FLOOR) / jnp.sum(raw + _FLOOR, axis=-1, keepdims=True)
 
     def __call__(self, xs: ArrayLike, ys: ArrayLike) -> Float[Array, "*batch length"]:
-        """The prediction after each number of examples."""
+        """Predict at every length, in one pass. `as_learner` makes this a learner of `iclab.lab`.
+
+        Args:
+            xs: The p + 1 inputs, as rows. Leading axes hold a batch of prompts.
+            ys: The first p labels.
+
+        Returns:
+            The prediction after each of k = 1, …, p examples.
+        """
         xs, ys = _check(xs, ys, len(self.encoder[0].weight) - 1)
         return checks.model_output(self, self._predict(xs, ys))
 
@@ -59,12 +81,21 @@ class UniformAttention(eqx.Module):
         means = jnp.cumsum(features, axis=-2) / counts
         # Centred and scaled to order one. The first layer could absorb this, but learns slowly.
         given = [features.shape[-1] * means - 1, 2 * xs[..., 1:, :]]
-        given += [jnp.log(counts) - 1] * self.counts
+        if self.counts:
+            given.append(jnp.log(counts) - 1)
         return _apply(self.decoder, jnp.concatenate(given, axis=-1))[..., 0]
 
 
 class SoftmaxAttention(eqx.Module):
-    """A causal pre-norm transformer. Token k holds example k and the next input."""
+    """A causal pre-norm transformer. Token k holds example k and the next input.
+
+    Args:
+        key: Draws the initial weights.
+        dim: The dimension of an input.
+        length: The most examples in a prompt.
+        width: The width of the residual stream, a multiple of its four heads.
+        layers: The number of layers.
+    """
 
     transformer: Transformer
 
@@ -77,13 +108,23 @@ class SoftmaxAttention(eqx.Module):
         self.transformer = Transformer(key, size)
 
     def __call__(self, xs: ArrayLike, ys: ArrayLike) -> Float[Array, "*batch length"]:
-        """The prediction after each number of examples."""
+        """Predict at every length, in one pass. `as_learner` makes this a learner of `iclab.lab`.
+
+        Args:
+            xs: The p + 1 inputs, as rows. Leading axes hold a batch of prompts.
+            ys: The first p labels.
+
+        Returns:
+            The prediction after each of k = 1, …, p examples.
+        """
         xs, ys = _check(xs, ys, self.transformer.architecture.inputs // 2)
         return checks.model_output(self, self._predict(xs, ys))
 
     @eqx.filter_jit
     def _predict(self, xs: Array, ys: Array) -> Array:
-        tokens = jnp.concatenate([xs[..., :-1, :], ys[..., None], xs[..., 1:, :]], axis=-1)
+        # The query's label is never read, and this model has no token for k = 0.
+        labels = jnp.concatenate([ys, jnp.zeros_like(ys[..., :1])], axis=-1)
+        tokens = encodings.paired(xs, labels[..., None])[..., 1:, :]
         return jax.vmap(self.transformer)(tokens.reshape(-1, *tokens.shape[-2:])).reshape(ys.shape)
 
 

@@ -1,7 +1,6 @@
 """Training on a fixed set of N prompts of length p, as the paper's theory assumes."""
 
 import dataclasses
-import functools
 import math
 from pathlib import Path
 
@@ -9,12 +8,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from iclab.bayes.models import SoftmaxAttention, UniformAttention
 from iclab.bayes.tasks import Mixture, Prompts
-from iclab.core import checks, experiments, training
+from iclab.core import checks, experiments, optimizers, training
 from iclab.core.errors import InputError
 
 Model = UniformAttention | SoftmaxAttention
@@ -23,12 +21,18 @@ MODELS = ("uniform", "counting", "softmax")
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """How a model is built, and trained on `prompts` (N) prompts of `length` (p) examples.
+    """How a model is built, and trained on a fixed set. `lab.pretrain` draws new prompts instead.
 
-    `model` is "uniform", "counting" (the same, but told k) or "softmax". `width` is the number m
-    of pooled features, or the transformer's width. A uniform model's hidden layers have 8√m
-    units, so its size grows with m, as in the paper's theorem. Each step of Muon takes about
-    `batch_examples` examples, in whole prompts drawn from the set with replacement.
+    Args:
+        model: "uniform", "counting" (the same, but told k) or "softmax".
+        width: The number m of pooled features, or the transformer's width. A uniform model's
+            hidden layers have 8√m units, so its size grows with m, as in the paper's theorem.
+        prompts: The number N of prompts in the set.
+        length: The number p of examples in each.
+        steps: The number of steps of Muon.
+        batch_examples: About how many examples a step takes, in whole prompts drawn from the set
+            with replacement.
+        learning_rate: The peak rate, reached after a tenth of the steps.
     """
 
     model: str = "uniform"
@@ -48,18 +52,42 @@ class Recipe:
         checks.positive_array("learning_rate", self.learning_rate)
 
     def network(self, key: PRNGKeyArray, dim: int) -> Model:
-        """An untrained model."""
+        """Build an untrained model.
+
+        Args:
+            key: Draws the initial weights.
+            dim: The dimension of an input.
+
+        Returns:
+            The model.
+        """
         if self.model == "softmax":
             return SoftmaxAttention(key, dim, self.length, self.width)
         hidden = round(8 * math.sqrt(self.width))
         return UniformAttention(key, dim, self.width, hidden, counts=self.model == "counting")
 
     def training_set(self, key: PRNGKeyArray, mixture: Mixture) -> Prompts:
-        """The prompts that ``job(key, mixture)`` trains on."""
+        """Draw the whole training set.
+
+        Args:
+            key: The key that is given to `job`.
+            mixture: The distribution of the prompts.
+
+        Returns:
+            The prompts that ``job(key, mixture)`` trains on.
+        """
         return mixture.sample(jax.random.split(key, 3)[1], self.length, self.prompts)
 
     def job(self, key: PRNGKeyArray, mixture: Mixture) -> training.Job:
-        """What `training.train` needs to fit a new model to the set's noisy labels."""
+        """Describe the fit of a new model to the set's noisy labels.
+
+        Args:
+            key: Draws the initial weights, the set and the batches.
+            mixture: The distribution of the prompts.
+
+        Returns:
+            The job, for `training.train`.
+        """
         model_key, set_key, order_key = jax.random.split(key, 3)
         dim = mixture.inputs(key, 1).shape[-1]
         batch = math.ceil(self.batch_examples / self.length)
@@ -69,7 +97,8 @@ class Recipe:
         return training.Job(
             self.network(model_key, dim),
             eqx.Partial(_loss, mixture, set_key, jnp.int32(self.prompts), self.length, batch),
-            _optimizer(self.steps, self.learning_rate),
+            # On networks this small, Muon ends nearer to Bayes than Adam does in the same steps.
+            optimizers.one_cycle("muon", self.steps, self.learning_rate, 0.1),
             order_key,
             self.steps,
             {
@@ -81,9 +110,14 @@ class Recipe:
 
 
 def load(source: str | Path) -> Model:
-    """A trained model: the book's "uniform" or "softmax", or a checkpoint's path.
+    """Open a trained model.
 
-    The book's two are seed 0 of the experiment ``bayes-models``.
+    Args:
+        source: A checkpoint's path, or "uniform" or "softmax" for the book's two, which are
+            seed 0 of the experiment ``bayes-models``.
+
+    Returns:
+        The model, which is a predictor. `as_learner` makes it a learner of `iclab.lab`.
     """
     names = ("uniform", "softmax")
     shipped = {name: experiments.shipped_model("bayes-models", model=name) for name in names}
@@ -92,8 +126,8 @@ def load(source: str | Path) -> Model:
         recipe, dim = Recipe(**stored.notes["settings"]["recipe"]), stored.notes["settings"]["dim"]
     except (KeyError, TypeError):
         raise InputError(f"{source} does not hold a model of iclab.bayes") from None
-    like = eqx.filter_eval_shape(recipe.network, jax.random.key(0), dim)
-    return stored.fill({"model": like})["model"]
+    model: Model = training.stored_model(stored, recipe.network, dim)
+    return model
 
 
 def _loss(
@@ -110,11 +144,3 @@ def _loss(
         set_key, length, jax.random.randint(key, (batch,), 0, prompts, "int32")
     )
     return jnp.mean((model(*drawn.shown) - drawn.ys[:, 1:]) ** 2)
-
-
-# One optimizer object for all jobs, so that they share compilations.
-@functools.cache
-def _optimizer(steps: int, peak: float) -> optax.GradientTransformation:
-    schedule = optax.cosine_onecycle_schedule(steps, peak, pct_start=0.1)
-    # On networks this small, Muon ends nearer to Bayes than Adam does in the same steps.
-    return optax.contrib.muon(schedule)

@@ -13,6 +13,7 @@ from iclab.bayes.tasks import Mixture, Prompts
 from iclab.core import checks
 from iclab.core.errors import InputError
 from iclab.core.estimates import Estimate, of_batches
+from iclab.lab import losses
 
 Predictor = Callable[[Any, Any], ArrayLike]
 _EXAMPLES_PER_BATCH = 32_000
@@ -22,7 +23,14 @@ _NEARER = 0.7
 
 
 class Terms(NamedTuple):
-    """The three terms, and risk − gap − variance, whose standard error is paired."""
+    """The terms of the decomposition.
+
+    Args:
+        risk: The mean squared distance from the true value.
+        gap: The mean squared distance from the posterior mean.
+        variance: The mean posterior variance.
+        residual: The risk less the other two, with a paired standard error.
+    """
 
     risk: Estimate
     gap: Estimate
@@ -31,7 +39,16 @@ class Terms(NamedTuple):
 
 
 class Decomposition(NamedTuple):
-    """Each term at each context length in `lengths`, and their `average` over those lengths."""
+    """The `Terms` at each context length.
+
+    Args:
+        lengths: The numbers of examples.
+        risk: The risk at each.
+        gap: The Bayes gap at each.
+        variance: The posterior variance at each.
+        residual: The risk less the other two.
+        average: The terms averaged over those lengths.
+    """
 
     lengths: Int[np.ndarray, " lengths"]
     risk: Estimate
@@ -52,9 +69,7 @@ def decompose(
 ) -> Decomposition:
     """Measure risk = Bayes gap + posterior variance, for k = `shortest`, …, `length` examples.
 
-    ``predictor(xs, ys)`` is any function of NumPy arrays of shapes (batch, length + 1, dim) and
-    (batch, length). It returns a column for each k, from 1 or from `shortest`, that predicts
-    f(xs[:, k]) from the first k examples.
+    `lab.evaluate` with ``clean=True`` does the same for any prior, from k = 0.
 
     No term is found from the others. The risk uses the true f and no posterior, the gap uses the
     posterior mean, and the variance has its own formula. So `residual` is a real check: it is
@@ -65,6 +80,20 @@ def decompose(
     input, so `residual` can't show that the columns are off by one. That is tested apart, and
     refused: the predictions lie nearer to a neighbouring column's posterior mean, and respond to
     that column's input in place of their own.
+
+    Args:
+        key: Draws the prompts, which are those of ``mixture.sample``.
+        mixture: Their distribution.
+        predictor: Any function of NumPy arrays of shapes (batch, length + 1, dim) and
+            (batch, length). It returns a column for each k, from 1 or from `shortest`, that
+            predicts f(xs[:, k]) from the first k examples.
+        length: The most examples in a prompt.
+        prompts: The number of prompts, at least 2.
+        shortest: The fewest examples at which to measure.
+        believed: The mixture whose posterior is used, if not `mixture`.
+
+    Returns:
+        Each term at each length, and averaged over the lengths.
     """
     length = checks.count("length", length, least=checks.count("shortest", shortest, least=1))
     lengths = np.arange(int(shortest), length + 1)
@@ -86,8 +115,9 @@ def decompose(
         if is_first_batch:
             _check_alignment(predictor, batch, lengths, predicted, np.asarray(posterior.mean))
             is_first_batch = False
-        risk, gap = (predicted - truth) ** 2, (predicted - mean) ** 2
-        by_length = np.stack([risk, gap, variance, risk - gap - variance], axis=1)
+        named = losses.squared_error_terms(predicted, truth, mean, variance)
+        named["variance"] = variance
+        by_length = np.stack([named[term] for term in Terms._fields], axis=1)
         return np.concatenate([by_length, by_length.mean(axis=2, keepdims=True)], axis=2)
 
     found = average(key, mixture, terms, length, prompts)
@@ -103,7 +133,18 @@ def average(
     length: int,
     prompts: int,
 ) -> Estimate:
-    """The mean of `statistic` over the prompts of ``mixture.sample``, taken a batch at a time."""
+    """Average a statistic over the prompts of ``mixture.sample``, a batch at a time.
+
+    Args:
+        key: Draws the prompts.
+        mixture: Their distribution.
+        statistic: A function of a batch of prompts that returns a row for each.
+        length: The number of examples in a prompt.
+        prompts: The number of prompts, at least 2.
+
+    Returns:
+        The mean of the rows, with its standard error.
+    """
     length, prompts = checks.count("length", length, 1), checks.count("prompts", prompts, 2)
     size = math.ceil(prompts / math.ceil(prompts * length / _EXAMPLES_PER_BATCH))
 

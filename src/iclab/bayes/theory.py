@@ -9,13 +9,17 @@ from iclab.bayes.families import Finite
 from iclab.bayes.tasks import Mixture
 from iclab.core import checks
 from iclab.core.errors import InputError
+from iclab.lab import FamilyMixture
 
 
 class Identification(NamedTuple):
     """For each wrong family: its prior odds against the true one, and how fast they fall.
 
-    `drift` is D and `spread` is ν², with b = 1. `affinity` bounds the mean of the square root of
-    one example's likelihood ratio.
+    Args:
+        prior_odds: Its prior probability over the true family's.
+        drift: The theorem's D.
+        spread: Its ν², with b = 1.
+        affinity: A bound on the mean of the square root of one example's likelihood ratio.
     """
 
     prior_odds: Float[np.ndarray, " wrong"]
@@ -29,22 +33,46 @@ class Identification(NamedTuple):
         return float(np.min(self.drift**2 / (8 * (self.spread + self.drift / 2))))
 
     def bound(self, examples: ArrayLike) -> Float[np.ndarray, "..."]:
-        """The paper's bound on the mean posterior chance of the wrong families."""
+        """The paper's bound on the mean posterior probability of the wrong families.
+
+        Args:
+            examples: The numbers of examples k.
+
+        Returns:
+            The bound at each.
+        """
         k = np.asarray(examples)
         typical = self.prior_odds.sum() * np.exp(-self.drift.min() * k / 2)
         return typical + len(self.drift) * np.exp(-self.tail_rate * k)
 
     def sharper_bound(self, examples: ArrayLike) -> Float[np.ndarray, "..."]:
-        """Bhattacharyya's bound on the same: ½ Σ √odds · affinityᵏ."""
+        """Bhattacharyya's bound on the same: ½ Σ √odds · affinityᵏ.
+
+        Args:
+            examples: The numbers of examples k.
+
+        Returns:
+            The bound at each.
+        """
         k = np.asarray(examples)[..., None]
         return (np.sqrt(self.prior_odds) * self.affinity**k).sum(-1) / 2
 
 
-def identification(mixture: Mixture, true_family: int, xs: ArrayLike) -> Identification:
-    """The constants when the task is from `true_family`. Means over the inputs are taken on `xs`.
+def identification(
+    mixture: Mixture | FamilyMixture, true_family: int, xs: ArrayLike
+) -> Identification:
+    """Compute the constants of the identification theorem.
 
     They hold after every history, since they use only the distance, at each input, between the
-    intervals that two families' values span. `xs` is a fine grid or a large sample.
+    intervals that two families' values span.
+
+    Args:
+        mixture: A `Mixture` or a `lab.FamilyMixture` of two or more finite families.
+        true_family: The index of the family that the task is from.
+        xs: A fine grid or a large sample, on which means over the inputs are taken.
+
+    Returns:
+        The constants for each wrong family.
     """
     families = [family for family in mixture.families if isinstance(family, Finite)]
     if len(families) < max(2, len(mixture.families)):

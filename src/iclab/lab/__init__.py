@@ -13,13 +13,24 @@ from iclab.lab.learners.prefixes import from_rule
 from iclab.lab.network import Network
 from iclab.lab.objective import Stage
 from iclab.lab.pretraining import job, load, pretrain
+from iclab.lab.priors.families import (
+    Family,
+    FiniteFamily,
+    Forecast,
+    GaussianFamily,
+    fourier_family,
+    polynomial_family,
+)
+from iclab.lab.priors.family_mixture import FamilyMixture, UniformInputs
 from iclab.lab.priors.functions import FunctionClass, ReluRegression, SparseRegression
+from iclab.lab.priors.gaussian_classes import GaussianClasses, ShiftedMeanClasses, VarianceClasses
 from iclab.lab.priors.gaussian_process import GaussianProcess
 from iclab.lab.priors.linear import LinearRegression
 from iclab.lab.priors.markov import MarkovChains
 from iclab.lab.priors.mixture import Mixture
 from iclab.lab.priors.pool import Pool
 from iclab.lab.priors.shifted import Shifted
+from iclab.lab.priors.sphere_regression import SphereRegression
 from iclab.lab.protocols import Learner, Predictive, Prior, Prompts, Readable
 from iclab.lab.reading import lens, probe, record
 from iclab.lab.recipe import Recipe
@@ -27,7 +38,13 @@ from iclab.lab.report import Report
 
 __all__ = [
     "Encoding",
+    "Family",
+    "FamilyMixture",
+    "FiniteFamily",
+    "Forecast",
     "FunctionClass",
+    "GaussianFamily",
+    "GaussianClasses",
     "GaussianProcess",
     "History",
     "Learner",
@@ -44,13 +61,18 @@ __all__ = [
     "ReluRegression",
     "Report",
     "Shifted",
+    "ShiftedMeanClasses",
     "SparseRegression",
+    "SphereRegression",
     "Stage",
+    "UniformInputs",
+    "VarianceClasses",
     "ablate",
     "bayes_predictor",
     "evaluate",
     "evaluate_on",
     "experiment",
+    "fourier_family",
     "from_rule",
     "from_sklearn",
     "gradient_descent",
@@ -62,6 +84,7 @@ __all__ = [
     "nearest_neighbours",
     "on_features",
     "patch",
+    "polynomial_family",
     "pretrain",
     "probe",
     "record",
