@@ -175,7 +175,7 @@ def train_together(
 
 
 def descend(job: Job) -> Any:
-    """Train in one compiled call, which unlike `train` works under ``jit`` and ``vmap``.
+    """Train in one compiled call, which unlike `train` works under ``jit``, ``vmap`` and ``grad``.
 
     Args:
         job: What to train. Nothing is shown, saved, validated or checked for divergence.
@@ -183,7 +183,7 @@ def descend(job: Job) -> Any:
     Returns:
         The trained model.
     """
-    start, last = _initial_state(job), jnp.int32(job.steps)
+    start, last = _initial_state(job), int(job.steps)
     return _advance(start, job.loss, job.optimizer, job.dtype, job.key, last)[0].model
 
 
@@ -404,7 +404,7 @@ def _advance(
     optimizer: optax.GradientTransformation,
     dtype: str,
     key: PRNGKeyArray,
-    last: Int[Array, ""],
+    last: Int[Array, ""] | int,
 ) -> tuple[_State, Array]:
     trainable, fixed = eqx.partition(state.model, eqx.is_inexact_array)
 
@@ -422,9 +422,12 @@ def _advance(
         updated = optax.apply_updates(state.model, updates)
         return _State(updated, optimizer_state, losses, state.step + 1, carry)
 
-    state = jax.lax.while_loop(
-        lambda at: at.step < last, take_step, state._replace(model=trainable)
-    )
+    state = state._replace(model=trainable)
+    if isinstance(last, int):
+        # A whole run, from `descend`. Only a loop of fixed length can be differentiated in reverse.
+        state = jax.lax.fori_loop(0, last, lambda _, at: take_step(at), state)
+    else:
+        state = jax.lax.while_loop(lambda at: at.step < last, take_step, state)
     trained = jax.tree.leaves(state._replace(carry=None))
     finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in trained]).all()
     finite &= ~_holds_nan(state.carry)
