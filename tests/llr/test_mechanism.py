@@ -3,7 +3,7 @@ import jax
 import numpy as np
 import pytest
 
-from iclab import llr
+from iclab import lab, llr
 from iclab.core.errors import InputError
 from iclab.llr import Patch, evaluation
 from transformer_oracle import scramble
@@ -56,6 +56,9 @@ def test_the_lens_ends_at_the_models_logit():
     lens = llr.logit_lens(MODEL, llr.query_streams(MODEL, EPISODES))
     assert len(lens) == len(llr.stream_sites(MODEL)) == 5
     np.testing.assert_allclose(lens[-1], MODEL.logits(EPISODES), atol=1e-5)
+    by_site = jax.jit(lambda *seen: lab.lens(MODEL, lab.record(MODEL, *seen)))(*EPISODES.at(0)[:3])
+    found = [by_site[site] for site in llr.stream_sites(MODEL)]
+    np.testing.assert_allclose(found, lens[:, 0], atol=1e-5)
 
 
 def test_an_ov_score_is_the_cosine_of_what_a_label_makes_a_head_write():
@@ -75,6 +78,12 @@ def test_a_probe_finds_what_is_linear_and_nothing_else():
     assert absent < 0.01
     assert llr.probe(states, states[0, :, 0] ** 2)[0] < 0.01
     assert llr.probe(states, states[0, :, 0] + states[1, :, 0])[0] == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_probe_regresses_on_integers():
+    states = np.random.default_rng(0).normal(size=(1, 200, 2))
+    target = np.int32(states[0, :, 0] > 0)
+    assert llr.probe(states, target) == llr.probe(states, np.float64(target)) < 0.8
 
 
 def test_shares_and_threshold_slopes_recover_known_mixtures():
@@ -121,7 +130,7 @@ def test_a_result_that_would_be_nan_names_its_cause():
             measure()
     with pytest.raises(InputError, match="no effect to share"):
         llr.share_of_effect([1.0, 2.0], [0.0, 1.0], [0.0, 1.0])
-    with pytest.raises(InputError, match="the same for every episode"):
+    with pytest.raises(InputError, match="the same for every prompt"):
         llr.probe(EPISODES.query[None], np.ones(260))
 
 

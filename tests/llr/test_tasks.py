@@ -1,21 +1,23 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
 from scipy import stats
 
-from iclab import llr
+from iclab import lab, llr
 from iclab.core.errors import InputError
 from iclab.core.estimates import Estimate
 
 KEY = jax.random.key(0)
 
 
-def follows(values, law):
-    return stats.kstest(np.ravel(values), law.cdf).pvalue > 1e-4
+def follows(values, distribution):
+    return stats.kstest(np.ravel(values), distribution.cdf).pvalue > 1e-4
 
 
 @pytest.mark.parametrize("task", [llr.ShiftedMean(dim=3, shift_std=9), llr.Variance(dim=3)])
-def test_episodes_have_the_stated_law(task):
+def test_episodes_have_the_stated_distribution(task):
     xs, ys, query, label, means, stds = jax.device_get(task.sample(KEY, 2000, prior=0.3))
     points, labels = np.hstack([xs, query[:, None]]), np.c_[ys, label].astype(int)
     rows = np.arange(2000)[:, None]
@@ -38,6 +40,24 @@ def test_moving_an_episode_leaves_its_true_ratio_alone():
     moved = episodes.moved(episodes.query)
     np.testing.assert_allclose(moved.xs[:, 5] - episodes.xs[:, 5], episodes.query, atol=1e-5)
     np.testing.assert_allclose(llr.oracle_logit(moved), llr.oracle_logit(episodes), atol=1e-3)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Wider(llr.Variance):
+    def classes(self, key, count):
+        means, stds = super().classes(key, count)
+        return means, 2 * stds
+
+
+@pytest.mark.parametrize("kind", [llr.ShiftedMean, llr.Variance, Wider])
+def test_a_tasks_prior_has_its_draws_and_only_a_posterior_that_holds(kind):
+    task = kind(dim=3, examples=4)
+    episodes, prior = task.sample(KEY, 8), task.as_prior()
+    xs, ys = prior.sample(KEY, count=8, points=5)
+    np.testing.assert_allclose(xs, np.hstack([episodes.xs, episodes.query[:, None]]), atol=1e-6)
+    np.testing.assert_array_equal(ys, np.c_[episodes.ys, episodes.label])
+    report = lab.evaluate(KEY, task, {"1": lab.nearest_neighbours(classes=2)}, count=8, points=5)
+    assert (report.gap is None) == (kind is Wider)
 
 
 class Undeclared(llr.Variance):

@@ -1,6 +1,7 @@
 """Part III: in-context likelihood-ratio tests."""
 
 from iclab.llr.baselines import mean_plug_in_logit, nadaraya_watson_logit, variance_plug_in_logit
+from iclab.llr.context import as_learner
 from iclab.llr.mechanism import (
     Patch,
     ablated_logits,
@@ -34,6 +35,7 @@ __all__ = [
     "Task",
     "Variance",
     "ablated_logits",
+    "as_learner",
     "calibration",
     "correct",
     "load",

@@ -1,6 +1,6 @@
 """The rules that judge claims L1 to L7. Each docstring is its rule, as the ledger prints it.
 
-Every seed has test episodes of its own, so a standard error over seeds covers both kinds of chance.
+Every seed has test episodes of its own, so a standard error over seeds covers training and test.
 """
 
 from typing import Any

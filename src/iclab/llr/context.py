@@ -1,4 +1,4 @@
-"""What the exact classifiers and the baselines share: one checked context, in float64."""
+"""Rules that take (xs, ys, query) to a logit: their checked context, and their use in the lab."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,6 +9,9 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from iclab.core.errors import InputError
+from iclab.lab.learners import prefixes
+from iclab.lab.priors.class_evidence import log_probabilities
+from iclab.lab.protocols import Inputs, Labels, Learner
 
 
 class Context(NamedTuple):
@@ -81,3 +84,35 @@ def apply(
         return np.asarray(rule(context), result.dtype)
 
     return jax.pure_callback(on_host, result, xs, ys, query, vmap_method="broadcast_all")
+
+
+def as_learner(rule: Callable[[Any, Any, Any], ArrayLike]) -> Learner:
+    """Make a learner for `lab.evaluate` from a rule that gives the logit of label 1.
+
+    Args:
+        rule: ``rule(xs, ys, query)`` gets a batch of episodes, once for each number of examples
+            from zero, and returns a logit for each. The Bayes logits and the baselines are such
+            rules, and so is ``jax.vmap(classifier)``.
+
+    Returns:
+        The learner, which gives the log-probabilities of both labels.
+
+    Examples:
+        >>> vote = as_learner(lambda xs, ys, query: (2 * ys - 1).sum(axis=-1))
+        >>> np.exp(vote(np.zeros((1, 2, 1)), [[1, 0]])).round(2).tolist()
+        [[[0.5, 0.5], [0.27, 0.73]]]
+    """
+
+    def answer(xs: np.ndarray, ys: np.ndarray, query: np.ndarray) -> np.ndarray:
+        logits = np.asarray(rule(xs, ys.astype(np.float32), query), np.float64)
+        if logits.shape != ys.shape[:-1]:
+            raise InputError(
+                f"the rule must return a logit for each episode, of shape {ys.shape[:-1]}, but "
+                f"gave {logits.shape}. Wrap a rule for one episode in jax.vmap."
+            )
+        return log_probabilities(logits)
+
+    def learner(xs: Inputs, ys: Labels) -> np.ndarray:
+        return prefixes.over_prefixes(answer, *prefixes.labelled_examples(xs, ys, classes=2))
+
+    return learner

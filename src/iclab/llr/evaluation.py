@@ -162,9 +162,12 @@ def _pushed(model: Classifier, push: ArrayLike, episodes: Episodes) -> Array:
 
 
 def readings(model: Classifier, task: Task, episodes: Episodes) -> dict[str, Any]:
-    """The tests that only look. At each of `stream_sites`, "lens" is the correlation of the logit
-    lens with the oracle, and "probes" has one row of R² for each of `statistics`.
-    "centred_lens" is that correlation after layer 0, with the examples' mean lens subtracted."""
+    """Logit-lens, probe and OV scores, which change no activation.
+
+    At each of `stream_sites`, "lens" is the correlation of the logit lens with the oracle, and
+    "probes" has one row of R² for each of `statistics`. "centred_lens" is that correlation after
+    layer 0, with the examples' mean lens subtracted.
+    """
     streams, oracle = mechanism.query_streams(model, episodes), theory.oracle_logit(episodes)
     early = mechanism.logit_lens(model, mechanism.record(model, episodes, ["0.output"])["0.output"])
     return {

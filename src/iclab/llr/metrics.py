@@ -34,38 +34,67 @@ def _one_rule(
 
 
 def correct(logits: ArrayLike, labels: ArrayLike) -> PerEpisode:
-    """1 where the logit's sign is right and 0 where it is wrong. A logit of zero scores a half.
+    """Score each answer.
 
-    >>> correct([2.0, -1.0, 0.0], [1, 1, 0]).tolist()
-    [1.0, 0.0, 0.5]
+    Args:
+        logits: Each episode's logit, or a row of them for each rule.
+        labels: The queries' labels, 0 or 1.
+
+    Returns:
+        1 where the logit's sign is right and 0 where it is wrong. A logit of zero scores a half.
+
+    Examples:
+        >>> correct([2.0, -1.0, 0.0], [1, 1, 0]).tolist()
+        [1.0, 0.0, 0.5]
     """
     scores, truth = _checked(logits, labels)
     return (1 + np.sign(np.where(truth, scores, -scores))) / 2
 
 
 def log_loss(logits: ArrayLike, labels: ArrayLike) -> PerEpisode:
-    """The cross-entropy of each episode, in nats."""
+    """Score each forecast.
+
+    Args:
+        logits: Each episode's logit, or a row of them for each rule.
+        labels: The queries' labels, 0 or 1.
+
+    Returns:
+        The cross-entropy of each episode, in nats.
+    """
     scores, truth = _checked(logits, labels)
     return np.logaddexp(0, np.where(truth, -scores, scores))
 
 
 class Roc(NamedTuple):
-    """The size and the power of "logit ≥ threshold", as the threshold falls."""
+    """The size and the power of "logit ≥ threshold", as the threshold falls.
+
+    Args:
+        size: The share of class 0 that is called 1.
+        power: The share of class 1 that is called 1.
+    """
 
     size: Float[np.ndarray, " thresholds"]
     power: Float[np.ndarray, " thresholds"]
 
     @property
     def area(self) -> float:
-        """The chance that an episode of class 1 outscores one of class 0, ties counting half."""
+        """The probability that class 1 outscores class 0, with ties counting half."""
         return float(np.trapezoid(self.power, self.size))
 
 
 def roc(logits: ArrayLike, labels: ArrayLike) -> Roc:
     """The receiver operating characteristic of one rule.
 
-    >>> roc([1.0, 2.0, 3.0, 4.0], [0, 1, 0, 1]).area
-    0.75
+    Args:
+        logits: One rule's logit for each episode.
+        labels: The queries' labels, 0 or 1.
+
+    Returns:
+        The size and the power at every threshold.
+
+    Examples:
+        >>> roc([1.0, 2.0, 3.0, 4.0], [0, 1, 0, 1]).area
+        0.75
     """
     scores, truth = _one_rule(logits, labels)
     if truth.all() or not truth.any():
@@ -80,7 +109,16 @@ def roc(logits: ArrayLike, labels: ArrayLike) -> Roc:
 def calibration(
     logits: ArrayLike, labels: ArrayLike, bins: int = 10
 ) -> tuple[Float[np.ndarray, " bins"], Estimate]:
-    """The mean forecast of label 1 and its observed frequency, in equally full bins of forecast."""
+    """Compare forecasts with what happened.
+
+    Args:
+        logits: One rule's logit for each episode.
+        labels: The queries' labels, 0 or 1.
+        bins: The number of bins of forecast, which are equally full.
+
+    Returns:
+        The mean forecast of label 1 in each bin, and its observed frequency.
+    """
     scores, truth = _one_rule(logits, labels)
     groups = np.array_split(np.argsort(scores), checks.count("bins", bins, least=1))
     frequencies = Estimate(*np.transpose([Estimate.of(truth[group]) for group in groups]))

@@ -13,7 +13,8 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from iclab.core import checks, layers
 from iclab.core.errors import InputError
-from iclab.core.transformer import Architecture, Hook, Transformer, unchanged
+from iclab.core.hooks import Hook, unchanged
+from iclab.core.transformer import Architecture, Transformer
 from iclab.llr.context import Context
 from iclab.llr.tasks import Episodes
 
@@ -23,8 +24,15 @@ _BATCH = 250
 class Classifier(eqx.Module):
     """A bidirectional transformer whose output at the query is the logit of label 1.
 
-    An example's token is a projection of x plus one of y, or two tokens if `interleaved`. The query
-    has a projection of its own. `sizes` are those of `Architecture`, and default to the paper's.
+    An example's token is a projection of x plus one of y. The query has a projection of its own.
+    `lab.record`, `lab.lens` and `lab.patch` work on it, with the inputs ``xs, ys, query``.
+
+    Args:
+        key: Draws the initial weights.
+        dim: The dimension of an input.
+        examples: The most examples that it can read.
+        interleaved: Give an example's x and y a token each.
+        **sizes: Those of `Architecture`. The defaults are the paper's.
     """
 
     transformer: Transformer
@@ -66,7 +74,16 @@ class Classifier(eqx.Module):
     def tokens(
         self, xs: ArrayLike, ys: ArrayLike, query: ArrayLike
     ) -> Float[Array, "tokens inputs"]:
-        """One episode as rows: (x, y, 1, 0, 0) for an example, (0, 0, 0, x, 1) for the query."""
+        """Encode one episode.
+
+        Args:
+            xs: The inputs of one episode's examples.
+            ys: Their labels, 0 or 1.
+            query: The input to classify.
+
+        Returns:
+            The rows (x, y, 1, 0, 0) for an example, and (0, 0, 0, x, 1) for the query.
+        """
         query, labels = checks.finite_array("query", query, (self.dim,)), jnp.ravel(jnp.asarray(ys))
         points = checks.finite_array("xs", xs, (len(labels), self.dim))
         if (values := checks.known(ys)) is not None and not np.isin(values, (0, 1)).all():
@@ -93,13 +110,43 @@ class Classifier(eqx.Module):
         temperature: ArrayLike = 1.0,
         hook: Hook = unchanged,
     ) -> Float[Array, ""]:
-        """The logit for one episode. `temperature` and `hook` are as for `Transformer`."""
+        """Classify one episode. It can be jitted, vmapped and differentiated.
+
+        Args:
+            xs: The inputs of one episode's examples.
+            ys: Their labels, 0 or 1.
+            query: The input to classify.
+            temperature: Divides the attention scores: a scalar, (layers,) or (layers, heads).
+            hook: Reads or changes the activations. In the last layer it sees only the query's row.
+
+        Returns:
+            The logit of label 1.
+        """
         return self.transformer(self.tokens(xs, ys, query), temperature, hook, last_only=True)[0, 0]
+
+    def read(self, stream: Float[Array, "*batch tokens width"]) -> Float[Array, "*batch"]:
+        """Apply the readout at the query. On an early layer, this is the logit lens.
+
+        Args:
+            stream: A state of the residual stream, whose last token is the query.
+
+        Returns:
+            The logit that the model would give if that were its last state.
+        """
+        return self.transformer.read(jnp.asarray(stream)[..., -1, :])[..., 0]
 
     def logits(
         self, episodes: Episodes, temperature: ArrayLike = 1.0
     ) -> Float[np.ndarray, " count"]:
-        """The logit for each of many episodes."""
+        """Classify many episodes, a batch at a time.
+
+        Args:
+            episodes: The episodes, along one leading axis.
+            temperature: Divides the attention scores: a scalar, (layers,) or (layers, heads).
+
+        Returns:
+            Each episode's logit.
+        """
         temperature = checks.positive_array("temperature", temperature)
         logits = in_batches(functools.partial(_logits, self, temperature), episodes)
         return checks.model_output(self, logits)

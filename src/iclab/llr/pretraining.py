@@ -11,19 +11,33 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from iclab.core import checks, experiments, training
+from iclab.core import checks, experiments, optimizers, training
 from iclab.core.errors import InputError
+from iclab.core.gaussian import unit_uniform
 from iclab.llr.models import Classifier
-from iclab.llr.tasks import Episodes, Task, unit_uniform
+from iclab.llr.tasks import Episodes, Task
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
     """How a classifier is built and trained. The defaults are the paper's.
 
-    The fields from `positions` on are ablations. `frozen_qk` keeps the query and key maps as they
-    were drawn. `shuffle_labels` permutes the examples' labels, and `label_noise` flips each with
-    that chance. With `random_prior`, each episode draws its chance of label 1 uniformly.
+    The fields from `positions` on are ablations.
+
+    Args:
+        steps: The number of steps of AdamW, at least 4.
+        batch: The number of episodes in a step.
+        learning_rate: The peak of the one-cycle schedule.
+        layers: The number of layers.
+        width: The width of the residual stream.
+        heads: The number of attention heads in a layer.
+        hidden: The width of the feed-forward sublayers.
+        positions: Whether each position has a learned vector.
+        interleaved: Give an example's x and y a token each.
+        frozen_qk: Keep the query and key maps as they were drawn.
+        shuffle_labels: Permute the examples' labels.
+        label_noise: The probability with which each example's label is flipped.
+        random_prior: Let each episode draw its probability of label 1 uniformly.
     """
 
     steps: int = 15_620
@@ -49,7 +63,16 @@ class Recipe:
             raise InputError(f"label_noise must lie between 0 and 1, but got {self.label_noise}")
 
     def episodes(self, key: PRNGKeyArray, task: Task, count: int) -> Episodes:
-        """Episodes of `task` as this recipe shows them. The query's label is never corrupted."""
+        """Draw episodes as this recipe shows them.
+
+        Args:
+            key: Decides every draw.
+            task: Their distribution.
+            count: The number of episodes.
+
+        Returns:
+            The episodes. The query's label is never corrupted.
+        """
         task_key, prior_key, order_key, flip_key = jax.random.split(key, 4)
         prior = unit_uniform(prior_key, (count,)) if self.random_prior else 0.5
         episodes = task.sample(task_key, count, prior)
@@ -61,12 +84,29 @@ class Recipe:
         return episodes._replace(ys=ys)
 
     def classifier(self, key: PRNGKeyArray, dim: int, examples: int) -> Classifier:
-        """An untrained model."""
+        """Build an untrained model.
+
+        Args:
+            key: Draws the initial weights.
+            dim: The dimension of an input.
+            examples: The number of labelled examples before the query.
+
+        Returns:
+            The model.
+        """
         names = ("layers", "width", "heads", "hidden", "positions", "interleaved")
         return Classifier(key, dim, examples, **{name: getattr(self, name) for name in names})
 
     def job(self, key: PRNGKeyArray, task: Task) -> training.Job:
-        """What `training.train` needs to train a new classifier on `task`."""
+        """Describe the training of a new classifier.
+
+        Args:
+            key: Draws the initial weights and the batches.
+            task: What to train on.
+
+        Returns:
+            What to pass to `training.train`.
+        """
         model_key, data_key = jax.random.split(key)
         return training.Job(
             self.classifier(model_key, task.dim, task.examples),
@@ -82,9 +122,14 @@ class Recipe:
 
 
 def load(source: str | Path) -> Classifier:
-    """A trained classifier: the book's "shifted-mean" or "variance", or a checkpoint's path.
+    """Open a trained classifier.
 
-    The book's two are seed 0 of the experiment ``llr-tasks``.
+    Args:
+        source: The book's "shifted-mean" or "variance", which are seed 0 of the experiment
+            ``llr-tasks``, or a checkpoint's path.
+
+    Returns:
+        The model.
     """
     names = ("shifted-mean", "variance")
     shipped = {name: experiments.shipped_model("llr-tasks", task=name) for name in names}
@@ -94,10 +139,7 @@ def load(source: str | Path) -> Classifier:
         recipe, task = Recipe(**settings["recipe"]), settings["task"]
     except (KeyError, TypeError):
         raise InputError(f"{source} does not hold a classifier of iclab.llr") from None
-    like = eqx.filter_eval_shape(
-        recipe.classifier, jax.random.key(0), task["dim"], task["examples"]
-    )
-    return stored.fill({"model": like})["model"]
+    return training.stored_model(stored, recipe.classifier, task["dim"], task["examples"])
 
 
 def cross_entropy(model: Classifier, episodes: Episodes) -> Float[Array, ""]:
@@ -112,11 +154,10 @@ def _loss(recipe: Recipe, task: Task, model: Classifier, key: PRNGKeyArray) -> F
     return cross_entropy(model, recipe.episodes(key, task, recipe.batch))
 
 
-# One optimizer object for all seeds, so that they share one compilation.
+# One optimiser object for all seeds, so that they share one compilation.
 @functools.cache
 def _optimizer(steps: int, peak: float, frozen_qk: bool) -> optax.GradientTransformation:
-    schedule = optax.cosine_onecycle_schedule(steps, peak, pct_start=0.3)
-    adamw = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(schedule, weight_decay=1e-4))
+    adamw = optimizers.one_cycle("adamw", steps, peak, warm_up=0.3)
     # Zeroed before, to stay out of the clipped norm, and after, to escape weight decay.
     freeze = optax.stateless(lambda updates, _: _without_queries_and_keys(updates))
     return optax.chain(freeze, adamw, freeze) if frozen_qk else adamw
