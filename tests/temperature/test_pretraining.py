@@ -55,3 +55,11 @@ def test_a_softmax_layer_learns_in_context(key):
     weights = temperature.train_softmax(train_key, law, 40, steps=400)
     layer = functools.partial(temperature.predict_softmax, weights)
     assert temperature.simulate_predictor(test_key, layer, law, 40, 5000).mean < law.null_error / 3
+
+
+def test_training_can_be_differentiated_by_its_learning_rate(key):
+    def label_weight(rate):
+        return temperature.train_softmax(key, LAW.as_prior(), 4, 1, rate, batch_size=2).v22
+
+    # Adam's first step has the size of the learning rate.
+    assert abs(jax.jit(jax.grad(label_weight))(0.01)) == pytest.approx(1, abs=1e-3)

@@ -1,8 +1,11 @@
+import jax
 import numpy as np
 import pytest
 
+from iclab import lab, temperature
 from iclab.core.errors import InputError
 from iclab.temperature import Regression, Weights
+from regression_oracle import general_law
 
 LAW = Regression.isotropic(2)
 
@@ -40,3 +43,32 @@ def test_length_counts_the_query_and_each_prompt_has_its_own_task(key):
     tasks = np.array([np.linalg.lstsq(x, y)[0] for x, y in zip(xs, ys, strict=True)])
     np.testing.assert_allclose((tasks * query).sum(1), labels, atol=1e-4)
     assert not np.allclose(*tasks, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda prior, weights, key: temperature.pretrained_weights(prior, 6),
+        lambda prior, weights, key: temperature.error(weights, prior, 6, 1.5),
+        lambda prior, weights, key: temperature.optimal_temperature(weights, prior, 6, exact=True),
+        lambda prior, weights, key: temperature.moment_ratio(weights, prior, 6),
+        lambda prior, weights, key: temperature.simulate(key, weights, prior, 6, 1.5, 100),
+        lambda prior, weights, key: temperature.simulate_predictor(
+            key, lambda prompt: temperature.bayes_ridge(prior, prompt), prior, 6, 100
+        ),
+    ],
+)
+def test_the_parts_functions_take_the_labs_linear_prior_and_no_other(use, key):
+    released = general_law(0)
+    weights = temperature.pretrained_weights(released, 6)
+    found, expected = (use(prior, weights, key) for prior in (released.as_prior(), released))
+    jax.tree.map(np.testing.assert_array_equal, found, expected)
+    with pytest.raises(InputError, match="not a SparseRegression"):
+        use(lab.SparseRegression(4), weights, key)
+
+
+def test_as_a_learner_bayes_ridge_is_the_labs_posterior_mean(key):
+    prior = general_law(0).as_prior()
+    xs, ys = prior.sample(key, count=5, points=3)
+    learner = temperature.as_learner(lambda prompt: temperature.bayes_ridge(prior, prompt))
+    np.testing.assert_allclose(learner(xs, ys), prior.posterior(xs, ys).mean, atol=1e-3)

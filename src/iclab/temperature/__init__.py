@@ -9,7 +9,7 @@ from iclab.temperature.pretraining import (
     trained_weights,
 )
 from iclab.temperature.simulation import simulate, simulate_predictor
-from iclab.temperature.tasks import Prompt, Regression
+from iclab.temperature.tasks import Prompt, Regression, as_learner, split_query
 from iclab.temperature.theory import (
     ErrorCurve,
     error,
@@ -23,6 +23,7 @@ __all__ = [
     "Prompt",
     "Regression",
     "Weights",
+    "as_learner",
     "bayes_ridge",
     "error",
     "error_curve",
@@ -36,6 +37,7 @@ __all__ = [
     "pretrained_weights",
     "simulate",
     "simulate_predictor",
+    "split_query",
     "train_softmax",
     "trained_weights",
 ]

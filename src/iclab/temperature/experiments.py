@@ -8,26 +8,35 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from iclab import lab
 from iclab.core import attention
 from iclab.core.experiments import Case, Config, Experiment, case_key
 from iclab.temperature import baselines, models, pretraining, simulation, theory
 from iclab.temperature.models import Weights
-from iclab.temperature.tasks import Prompt, Regression
+from iclab.temperature.tasks import LinearPrior, Prompt, Regression
 
 # The temperatures that are searched, in steps of 7%.
 _TAUS = np.geomspace(1 / 4, 64, 81)
 
 
-def shifted_laws(dim: int) -> dict[str, Regression]:
-    """The test laws of the experiment on shifts, by name."""
-    law, ones, eye = Regression.isotropic(dim), np.ones(dim), np.eye(dim)
+def shifted_priors(dim: int) -> dict[str, lab.LinearRegression]:
+    """The test distributions of the experiment on shifts, by name."""
+    prior = lab.LinearRegression(dim, noise_std=0.1)
     return {
-        "none": law,
-        "input mean": law.replace(mean_x=2 * ones / dim**0.5),
-        "large input mean": law.replace(mean_x=ones),
-        "input covariance": law.replace(cov_x=2 * eye),
-        "task": law.replace(mean_w=ones / dim**0.5, cov_w=3 * eye),
-        "noise": law.replace(noise_std=10.0),
+        "none": prior,
+        "input mean": prior.replace(mean_x=2 / dim**0.5),
+        "large input mean": prior.replace(mean_x=1.0),
+        "input covariance": prior.replace(cov_x=2.0),
+        "task": prior.replace(mean_w=1 / dim**0.5, cov_w=3.0),
+        "noise": prior.replace(noise_std=10.0),
+    }
+
+
+def shifted_laws(dim: int) -> dict[str, Regression]:
+    """`shifted_priors`, each as a `Regression`."""
+    return {
+        name: Regression(prior.mean_x, prior.cov_x, prior.mean_w, prior.cov_w, prior.noise_std)
+        for name, prior in shifted_priors(dim).items()
     }
 
 
@@ -57,34 +66,37 @@ def _measure_expansion(config: Config, case: Case) -> dict[str, Any]:
 @functools.lru_cache(maxsize=1)
 def _estimated_weights(dim: int, length: int, prompts: int, seed: int) -> Weights:
     """One seed's pretrained layer, which all the shifts share."""
-    law, key = Regression.isotropic(dim), case_key({"length": length, "seed": seed}, "pretraining")
-    input_cov = pretraining.estimate_input_cov(key, law, length, prompts)
-    return pretraining.pretrained_weights(law, length, input_cov)
+    prior, key = (
+        Regression.isotropic(dim),
+        case_key({"length": length, "seed": seed}, "pretraining"),
+    )
+    input_cov = pretraining.estimate_input_cov(key, prior, length, prompts)
+    return pretraining.pretrained_weights(prior, length, input_cov)
 
 
 @functools.partial(jax.jit, static_argnames=("length", "prompts"))
 def _baseline_errors(
-    key: PRNGKeyArray, weights: Weights, law: Regression, length: int, prompts: int
+    key: PRNGKeyArray, weights: Weights, prior: LinearPrior, length: int, prompts: int
 ) -> Any:
     def both(prompt: Prompt) -> Float[Array, " 2"]:
         linear = models.predict(weights, prompt, attention=attention.linear)
-        return jnp.stack([linear, baselines.bayes_ridge(law, prompt)])
+        return jnp.stack([linear, baselines.bayes_ridge(prior, prompt)])
 
-    return simulation.simulate_predictor(key, both, law, length, prompts).mean
+    return simulation.simulate_predictor(key, both, prior, length, prompts).mean
 
 
 def _measure_shift(config: Config, case: Case) -> dict[str, Any]:
     dim, length = config["dim"], case["length"]
     weights = _estimated_weights(dim, length, config["pretraining_prompts"], case["seed"])
-    law = shifted_laws(dim)[case["shift"]]
-    tau_opt = theory.optimal_temperature(weights, law, length)
+    prior = shifted_priors(dim)[case["shift"]]
+    tau_opt = theory.optimal_temperature(weights, prior, length)
     taus = np.array([1.0, tau_opt, *_TAUS])
     simulated = simulation.simulate(
-        case_key(case, "test"), weights, law, length, taus, config["prompts"]
+        case_key(case, "test"), weights, prior, length, taus, config["prompts"]
     ).mean
     best_tau, least_error = _minimum(simulated[2:])
     linear, bayes = _baseline_errors(
-        case_key(case, "baselines"), weights, law, length, config["baseline_prompts"]
+        case_key(case, "baselines"), weights, prior, length, config["baseline_prompts"]
     )
     return {
         "tau_opt": tau_opt,
@@ -92,11 +104,11 @@ def _measure_shift(config: Config, case: Case) -> dict[str, Any]:
         "least_error": least_error,
         "error": simulated[0],
         "tuned_error": simulated[1],
-        "theory": theory.error(weights, law, length, 1.0),
-        "tuned_theory": theory.error(weights, law, length, tau_opt),
+        "theory": theory.error(weights, prior, length, 1.0),
+        "tuned_theory": theory.error(weights, prior, length, tau_opt),
         "linear_error": linear,
         "bayes_error": bayes,
-        "null_error": law.null_error,
+        "null_error": prior.null_error,
     }
 
 
@@ -106,18 +118,18 @@ def _measure_rule(config: Config, case: Case) -> dict[str, Any]:
         setting = config["base"] | {case["varied"]: value}
         length = setting.pop("length_per_dim") * dim
         weights = pretraining.pretrained_weights(Regression.isotropic(dim), length)
-        law, key = Regression.isotropic(dim, **setting), case_key(case, f"test at {value}")
-        simulated = simulation.simulate(key, weights, law, length, _TAUS, config["prompts"])
+        prior, key = Regression.isotropic(dim, **setting), case_key(case, f"test at {value}")
+        simulated = simulation.simulate(key, weights, prior, length, _TAUS, config["prompts"])
         best.append(_minimum(simulated.mean)[0])
     return {"best_tau": best}
 
 
 @functools.partial(jax.jit, static_argnames=("length", "prompts"))
 def _softmax_errors(
-    key: PRNGKeyArray, weights: Weights, law: Regression, length: int, prompts: int
+    key: PRNGKeyArray, weights: Weights, prior: LinearPrior, length: int, prompts: int
 ) -> Any:
     layer = functools.partial(models.predict_softmax, weights, tau=_TAUS)
-    return simulation.simulate_predictor(key, layer, law, length, prompts).mean
+    return simulation.simulate_predictor(key, layer, prior, length, prompts).mean
 
 
 def _measure_moment_ratio(config: Config, case: Case) -> dict[str, Any]:
@@ -131,12 +143,12 @@ def _measure_moment_ratio(config: Config, case: Case) -> dict[str, Any]:
         weights = pretraining.pretrained_weights(train, length)
     rows = []
     for shift in config["shifts"]:
-        law, key = Regression.isotropic(dim, **shift), case_key(case, f"test at {shift}")
+        prior, key = Regression.isotropic(dim, **shift), case_key(case, f"test at {shift}")
         if softmax:
-            errors = _softmax_errors(key, weights, law, length, prompts)
+            errors = _softmax_errors(key, weights, prior, length, prompts)
         else:
-            errors = simulation.simulate(key, weights, law, length, _TAUS, prompts).mean
-        ratio = float(theory.moment_ratio(weights, law, length))
+            errors = simulation.simulate(key, weights, prior, length, _TAUS, prompts).mean
+        ratio = float(theory.moment_ratio(weights, prior, length))
         at_ratio, untuned = np.interp(np.log([ratio, 1.0]), np.log(_TAUS), errors)
         rows.append((ratio, *_minimum(errors), at_ratio, untuned))
     names = ("moment_ratio", "best_tau", "least_error", "error_at_ratio", "error")

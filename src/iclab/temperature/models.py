@@ -18,6 +18,11 @@ class Weights(eqx.Module):
     """The entries of an attention layer that reach its prediction.
 
     A token (x, y) has the score xᵀ m11 query, and the value v21·x + v22 y.
+
+    Args:
+        m11: The matrix of the scores.
+        v21: The input's weights in a value.
+        v22: The label's weight in a value.
     """
 
     m11: Float[Array, "dim dim"]
@@ -32,7 +37,11 @@ class Weights(eqx.Module):
         self.v22 = checks.finite_array("v22", v22, ())
 
     def check_dim(self, dim: int) -> None:
-        """Raise unless the weights are for inputs of this dimension."""
+        """Raise unless the weights are for inputs of this dimension.
+
+        Args:
+            dim: The dimension of the inputs.
+        """
         if self.v21.shape != (dim,):
             raise InputError(
                 f"the weights have dimension {len(self.v21)}, but the inputs have dimension {dim}"
@@ -47,10 +56,17 @@ def predict(
     attention: Callable[[Array, ArrayLike], Array] = approximate_softmax,
     mask_query: bool = False,
 ) -> Float[Array, "*tau"]:
-    """The layer's prediction for one prompt, at each temperature in `tau`.
+    """Run the layer on one prompt.
 
-    `attention` is one of the functions in `iclab.core.attention`. The query is a token too, with
-    the label 0, unless `mask_query` hides it from itself.
+    Args:
+        weights: The layer's weights.
+        prompt: One prompt.
+        tau: The temperature, or an array of them.
+        attention: One of the functions in `iclab.core.attention`.
+        mask_query: Hide the query from itself. Otherwise it is a token too, with the label 0.
+
+    Returns:
+        The prediction at each temperature.
     """
     weights.check_dim(len(prompt.query))
     taus = checks.positive_array("tau", tau)
@@ -69,5 +85,14 @@ def predict(
 
 
 def predict_softmax(weights: Weights, prompt: Prompt, tau: ArrayLike = 1.0) -> Float[Array, "*tau"]:
-    """`predict` with a true softmax over the examples alone."""
+    """`predict` with a true softmax over the examples alone.
+
+    Args:
+        weights: The layer's weights.
+        prompt: One prompt.
+        tau: The temperature, or an array of them.
+
+    Returns:
+        The prediction at each temperature.
+    """
     return predict(weights, prompt, tau, softmax, mask_query=True)

@@ -4,33 +4,45 @@ import functools
 from collections.abc import Callable
 from types import ModuleType
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from iclab.core import checks
+from iclab.core import checks, optimizers, training
 from iclab.core.errors import InputError
 from iclab.core.estimates import monte_carlo
 from iclab.core.formulas import formula
 from iclab.core.precision import full_precision
 from iclab.temperature.models import Weights, predict_softmax
-from iclab.temperature.tasks import Regression, check_length
+from iclab.temperature.tasks import LinearPrior, check_length, check_prior, sample_queries
 from iclab.temperature.theory import error
 
 
 @full_precision
-def pretrained_weights(law: Regression, length: int, input_cov: ArrayLike | None = None) -> Weights:
+def pretrained_weights(
+    law: LinearPrior, length: int, input_cov: ArrayLike | None = None
+) -> Weights:
     """The weights with which the layer imitates Bayes ridge regression (Proposition 4.4).
 
-    m11 = d (C + σ² Σ_w⁻¹ / l)⁻¹, v21 = σ² C⁻¹ Σ_w⁻¹ μ_w / (d l) and v22 = 1 / d, where l counts
-    the query. C is the law's input covariance, or `input_cov` if that is given.
+    m11 = d (C + σ² Σ_w⁻¹ / l)⁻¹, v21 = σ² C⁻¹ Σ_w⁻¹ μ_w / (d l) and v22 = 1 / d.
 
-    >>> weights = pretrained_weights(Regression.isotropic(2, noise_std=1.0), length=4)
-    >>> f"{weights.m11[0, 0]:.2f} {weights.v22:.2f}"
-    '1.60 0.50'
+    Args:
+        law: The pretraining distribution: a `lab.LinearRegression` or a `Regression`.
+        length: The number l of points in a prompt, the query included.
+        input_cov: The covariance C. The default is that of `law`'s inputs.
+
+    Returns:
+        The weights.
+
+    Examples:
+        >>> from iclab import lab
+        >>> weights = pretrained_weights(lab.LinearRegression(2, noise_std=1.0), length=4)
+        >>> f"{weights.m11[0, 0]:.2f} {weights.v22:.2f}"
+        '1.60 0.50'
     """
+    check_prior(law)
     cov = law.cov_x if input_cov is None else checks.covariance("input_cov", input_cov, law.dim)
     m11, v21, needs_inverse = _closed_form(law, cov, check_length(length))
     if checks.known(needs_inverse) and any(map(_is_singular, (cov, law.cov_w))):
@@ -43,7 +55,7 @@ def pretrained_weights(law: Regression, length: int, input_cov: ArrayLike | None
 
 @formula
 def _closed_form(
-    xp: ModuleType, law: Regression, cov: Array, length: Array
+    xp: ModuleType, law: LinearPrior, cov: Array, length: Array
 ) -> tuple[Array, Array, Array]:
     ridge, dim = law.noise_std**2 / length, law.dim
     coupling, prior_pull = law.noise_std / xp.sqrt(length) * xp.eye(dim), ridge * law.mean_w
@@ -79,12 +91,23 @@ def _is_singular(cov: Float[Array, "dim dim"]) -> bool:
 
 @full_precision
 def estimate_input_cov(
-    key: PRNGKeyArray, law: Regression, length: int, prompts: int = 5000
+    key: PRNGKeyArray, law: LinearPrior, length: int, prompts: int = 5000
 ) -> Float[Array, "dim dim"]:
-    """The centred covariance of all the inputs in `prompts` prompts, which the paper uses for C."""
+    """Estimate the inputs' covariance, as the paper does for C in `pretrained_weights`.
+
+    Args:
+        key: Draws the prompts.
+        law: The pretraining distribution: a `lab.LinearRegression` or a `Regression`.
+        length: The number of points in a prompt, the query included.
+        prompts: The number of prompts, at least 2.
+
+    Returns:
+        The centred covariance of all the inputs in those prompts.
+    """
+    check_prior(law)
 
     def moments(key: PRNGKeyArray, size: int) -> Float[Array, "size dim+1 dim+1"]:
-        batch, _ = law.sample(key, length, size)
+        batch, _ = sample_queries(law, key, length, size)
         # The sample covariance is the same about any origin, and this one loses no digits.
         xs = jnp.hstack([batch.xs, batch.query[:, None]]) - law.mean_x[None, None]
         padded = jnp.pad(xs, ((0, 0), (0, 0), (1, 0)), constant_values=1.0)
@@ -95,56 +118,80 @@ def estimate_input_cov(
 
 
 def trained_weights(
-    law: Regression, length: int, steps: int = 2000, learning_rate: float = 0.02
+    law: LinearPrior, length: int, steps: int = 2000, learning_rate: float = 0.02
 ) -> Weights:
     """Weights found by gradient descent on the exact error at τ = 1.
 
     That is pretraining on infinitely many prompts, so no key is needed.
+
+    Args:
+        law: The pretraining distribution: a `lab.LinearRegression` or a `Regression`.
+        length: The number of points in a prompt, the query included.
+        steps: The number of steps of Adam.
+        learning_rate: The first rate, which falls to zero along half a cosine.
+
+    Returns:
+        The weights.
     """
-    checks.count("length", length, least=2)
-    return _descend(
-        lambda weights, _: error(weights, law, length, 1.0, exact=True), law, steps, learning_rate
-    )
+    loss = eqx.Partial(_exact_loss, law, checks.count("length", length, least=2))
+    return _trained(jax.random.key(0), loss, law, steps, learning_rate)
 
 
 def train_softmax(
     key: PRNGKeyArray,
-    law: Regression,
+    law: LinearPrior,
     length: int,
     steps: int = 2000,
     learning_rate: float = 0.02,
     batch_size: int = 128,
 ) -> Weights:
-    """Weights for `predict_softmax` at τ = 1, by stochastic gradient descent on fresh prompts."""
+    """Weights for `predict_softmax` at τ = 1, by stochastic gradient descent on fresh prompts.
 
-    def loss(weights: Weights, step: Array) -> Float[Array, ""]:
-        prompts, labels = law.sample(jax.random.fold_in(key, step), length, batch_size)
-        predictions = jax.vmap(functools.partial(predict_softmax, weights))(prompts)
-        return jnp.mean((predictions - labels) ** 2)
+    Args:
+        key: Draws the prompts.
+        law: The pretraining distribution: a `lab.LinearRegression` or a `Regression`.
+        length: The number of points in a prompt, the query included.
+        steps: The number of steps of Adam.
+        learning_rate: The first rate, which falls to zero along half a cosine.
+        batch_size: The number of prompts in a step.
 
-    return _descend(loss, law, steps, learning_rate)
+    Returns:
+        The weights.
+    """
+    sizes = checks.count("length", length, least=2), checks.count("batch_size", batch_size, least=1)
+    return _trained(key, eqx.Partial(_softmax_loss, law, *sizes), law, steps, learning_rate)
 
 
-def _descend(
-    loss: Callable[[Weights, Array], Float[Array, ""]],
-    law: Regression,
+def _exact_loss(law: LinearPrior, length: int, weights: Weights, _: PRNGKeyArray) -> Array:
+    return error(weights, law, length, 1.0, exact=True)
+
+
+def _softmax_loss(
+    law: LinearPrior, length: int, batch_size: int, weights: Weights, key: PRNGKeyArray
+) -> Array:
+    prompts, labels = sample_queries(law, key, length, batch_size)
+    predictions = jax.vmap(functools.partial(predict_softmax, weights))(prompts)
+    return jnp.mean((predictions - labels) ** 2)
+
+
+def _trained(
+    key: PRNGKeyArray,
+    loss: Callable[..., Array],
+    law: LinearPrior,
     steps: int,
     learning_rate: float,
 ) -> Weights:
     """Adam with a cosine schedule, from a layer that averages the labels."""
+    check_prior(law)
     steps = checks.count("steps", steps, least=1)
     checks.positive_array("learning_rate", learning_rate)
-    optimiser = optax.adam(optax.cosine_decay_schedule(learning_rate, steps))
-
-    def update(
-        step: Array, state: tuple[Weights, optax.OptState]
-    ) -> tuple[Weights, optax.OptState]:
-        weights, moments = state
-        updates, moments = optimiser.update(jax.grad(loss)(weights, step), moments)
-        return optax.apply_updates(weights, updates), moments
-
+    if checks.known(learning_rate) is None:
+        # A traced rate can't be a key of the cache.
+        optimiser = optimizers.cosine_adam.__wrapped__(steps, learning_rate)
+    else:
+        optimiser = optimizers.cosine_adam(steps, float(learning_rate))
     start = Weights(jnp.zeros((law.dim, law.dim)), jnp.zeros(law.dim), 1.0)
-    weights, _ = jax.lax.fori_loop(0, steps, update, (start, optimiser.init(start)))
+    weights: Weights = training.descend(training.Job(start, loss, optimiser, key, steps))
     return checks.finite_result(
         weights, "training made weights that are NaN or infinite. Lower `learning_rate`."
     )

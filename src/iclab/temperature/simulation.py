@@ -1,4 +1,4 @@
-"""Monte Carlo estimates of the error: on whole prompts, or by a shortcut that is exact in law."""
+"""Monte Carlo estimates of the error: on whole prompts, or by a shortcut with no approximation."""
 
 import functools
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from iclab.core import checks, gaussian
 from iclab.core.estimates import Estimate, monte_carlo
 from iclab.core.precision import full_precision
 from iclab.temperature.models import Weights
-from iclab.temperature.tasks import Prompt, Regression
+from iclab.temperature.tasks import LinearPrior, Prompt, check_prior, sample_queries
 
 _NUMBERS_PER_BATCH = 2**20
 # Temperatures come in blocks of this many, so that few shapes are compiled.
@@ -22,19 +22,31 @@ _TAU_BLOCK = 16
 def simulate_predictor(
     key: PRNGKeyArray,
     predictor: Callable[[Prompt], Float[Array, "*shape"]],
-    law: Regression,
+    law: LinearPrior,
     length: int,
     prompts: int,
 ) -> Estimate:
-    """The mean squared error of any predictor, a function of one prompt, on whole prompts.
+    """Estimate the mean squared error of any predictor, on whole prompts of one length.
 
-    The predictor may return an array of predictions, and each then gets its own estimate.
+    `lab.evaluate` measures a learner after every number of examples.
+
+    Args:
+        key: Draws the prompts.
+        predictor: A function of one `Prompt` that JAX can trace. It may return an array of
+            predictions.
+        law: The distribution of the prompts: a `lab.LinearRegression` or a `Regression`.
+        length: The number of points in a prompt, the query included.
+        prompts: The number of prompts, at least 2.
+
+    Returns:
+        The error of each prediction, with its standard error.
     """
+    check_prior(law)
     length = checks.count("length", length, least=2)
     prompts = checks.count("prompts", prompts, least=2)
 
     def squared_errors(key: PRNGKeyArray, size: int) -> Float[Array, "size *shape"]:
-        batch, labels = law.sample(key, length, size)
+        batch, labels = sample_queries(law, key, length, size)
         return jax.vmap(lambda prompt, label: (predictor(prompt) - label) ** 2)(batch, labels)
 
     batch_size = max(1, _NUMBERS_PER_BATCH // (length * law.dim))
@@ -47,21 +59,33 @@ def simulate_predictor(
 
 @full_precision
 def simulate(
-    key: PRNGKeyArray, weights: Weights, law: Regression, length: int, tau: ArrayLike, prompts: int
+    key: PRNGKeyArray, weights: Weights, law: LinearPrior, length: int, tau: ArrayLike, prompts: int
 ) -> Estimate:
-    """The error of approximate-softmax attention, estimated from `prompts` random prompts.
+    """Estimate the error of approximate-softmax attention from random prompts.
 
-    Each prediction is drawn from its exact law with the task, the query and five more numbers,
-    so time doesn't depend on `length`, nor memory on `prompts`. If `tau` is an array, all its
-    temperatures see the same prompts.
+    Each prediction is drawn from its exact distribution with the task, the query and five more
+    numbers, so time doesn't depend on `length`, nor memory on `prompts`.
 
-    >>> from iclab.temperature import Regression, error, pretrained_weights
-    >>> law = Regression.isotropic(5)
-    >>> weights = pretrained_weights(law, 8)
-    >>> estimate = simulate(jax.random.key(0), weights, law, 8, 1.5, prompts=100_000)
-    >>> estimate.agrees_with(error(weights, law, 8, 1.5, exact=True))
-    True
+    Args:
+        key: Draws the prompts.
+        weights: The layer's weights.
+        law: The distribution of the prompts: a `lab.LinearRegression` or a `Regression`.
+        length: The number of points in a prompt, the query included.
+        tau: The temperature, or an array of them, which all see the same prompts.
+        prompts: The number of prompts, at least 2.
+
+    Returns:
+        The error at each temperature, with its standard error.
+
+    Examples:
+        >>> from iclab import lab, temperature
+        >>> prior = lab.LinearRegression(5, noise_std=0.1)
+        >>> weights = temperature.pretrained_weights(prior, 8)
+        >>> estimate = simulate(jax.random.key(0), weights, prior, 8, 1.5, prompts=100_000)
+        >>> estimate.agrees_with(temperature.error(weights, prior, 8, 1.5, exact=True))
+        True
     """
+    check_prior(law)
     weights.check_dim(law.dim)
     length = checks.count("length", length, least=2)
     prompts = checks.count("prompts", prompts, least=2)
@@ -90,7 +114,7 @@ def _unpadded(estimate: Estimate, taus: Float[Array, "*tau"]) -> Estimate:
 def _simulate(
     key: PRNGKeyArray,
     weights: Weights,
-    law: Regression,
+    law: LinearPrior,
     roots: tuple[Array, Array],
     length: Array,
     tau: Array,

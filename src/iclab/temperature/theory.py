@@ -16,20 +16,34 @@ from iclab.core.formulas import formula
 from iclab.core.gaussian import Quadratic, expected_product
 from iclab.core.precision import full_precision
 from iclab.temperature.models import Weights
-from iclab.temperature.tasks import Regression, check_length
+from iclab.temperature.tasks import LinearPrior, check_length, check_prior
 
 # Each term is a coefficient, and the quadratic functions whose product's mean it multiplies.
 _Terms = list[tuple[ArrayLike, list[Array]]]
 
 
 class ErrorCurve(NamedTuple):
-    """The error as a function of temperature: quadratic / τ² − linear / τ + constant."""
+    """The error as a function of temperature: quadratic / τ² − linear / τ + constant.
+
+    Args:
+        quadratic: The coefficient of 1/τ².
+        linear: The coefficient of −1/τ.
+        constant: The error at an infinite temperature.
+    """
 
     quadratic: Float[Array, ""]
     linear: Float[Array, ""]
     constant: Float[Array, ""]
 
     def __call__(self, tau: ArrayLike) -> Float[Array, "*tau"]:
+        """Evaluate the curve.
+
+        Args:
+            tau: The temperature, or an array of them.
+
+        Returns:
+            The error at each temperature.
+        """
         return _error_at(self, checks.positive_array("tau", tau))
 
     def minimiser(self) -> Float[Array, ""]:
@@ -37,7 +51,7 @@ class ErrorCurve(NamedTuple):
         exists, tau = _minimiser(self)
         if (known := checks.known(exists)) is not None and not known.all():
             raise InputError(
-                "no positive temperature is optimal for these weights and this law: the error "
+                "no positive temperature is optimal for these weights and this prior: the error "
                 f"a/τ² − b/τ + c needs a > 0 and b > 0, but a = {self.quadratic} and "
                 f"b = {self.linear}. Attention doesn't correlate positively with the label here."
             )
@@ -56,49 +70,90 @@ def _error_at(_: ModuleType, curve: ErrorCurve, tau: Array) -> Array:
 
 
 @full_precision
-def error_curve(weights: Weights, law: Regression, length: int, exact: bool = False) -> ErrorCurve:
-    """The three coefficients of the error, by Theorem 4.2, or exactly at this size."""
+def error_curve(weights: Weights, law: LinearPrior, length: int, exact: bool = False) -> ErrorCurve:
+    """The error as a function of temperature, by Theorem 4.2 or exactly.
+
+    Args:
+        weights: The layer's weights.
+        law: The distribution of the prompts: a `lab.LinearRegression` or a `Regression`.
+        length: The number of points in a prompt, the query included.
+        exact: Use the formula that holds at any size. Under ``jit`` it must be static.
+
+    Returns:
+        The three coefficients.
+    """
+    check_prior(law)
     weights.check_dim(law.dim)
     return (_exact_curve if exact else _asymptotic_curve)(weights, law, check_length(length))
 
 
 def error(
-    weights: Weights, law: Regression, length: int, tau: ArrayLike, exact: bool = False
+    weights: Weights, law: LinearPrior, length: int, tau: ArrayLike, exact: bool = False
 ) -> Float[Array, "*tau"]:
     """The mean squared error of approximate-softmax attention against the query's noisy label.
 
     By default this is Theorem 4.2, which holds for large `law.dim` and `length` and small means.
-    With `exact`, it holds at any size. `length` counts the query, and `tau` may be an array.
 
-    >>> from iclab.temperature import Regression, pretrained_weights
-    >>> law = Regression.isotropic(50)
-    >>> weights = pretrained_weights(law, 250)
-    >>> [f"{error(weights, law, 250, 1.2, exact):.2f}" for exact in (False, True)]
-    ['8.34', '8.54']
+    Args:
+        weights: The layer's weights.
+        law: The distribution of the prompts: a `lab.LinearRegression` or a `Regression`.
+        length: The number of points in a prompt, the query included.
+        tau: The temperature, or an array of them.
+        exact: Use the formula that holds at any size. Under ``jit`` it must be static.
+
+    Returns:
+        The error at each temperature.
+
+    Examples:
+        >>> from iclab import lab, temperature
+        >>> prior = lab.LinearRegression(50, noise_std=0.1)
+        >>> weights = temperature.pretrained_weights(prior, 250)
+        >>> [f"{error(weights, prior, 250, 1.2, exact):.2f}" for exact in (False, True)]
+        ['8.34', '8.54']
     """
     return error_curve(weights, law, length, exact)(tau)
 
 
 def optimal_temperature(
-    weights: Weights, law: Regression, length: int, exact: bool = False
+    weights: Weights, law: LinearPrior, length: int, exact: bool = False
 ) -> Float[Array, ""]:
     """The τ that minimises `error`: Theorem 4.3, or with `exact` the minimiser at this size.
 
-    >>> from iclab.temperature import Regression, pretrained_weights
-    >>> weights = pretrained_weights(Regression.isotropic(50), 250)
-    >>> f"{optimal_temperature(weights, Regression.isotropic(50, input_var=2.0), 250):.2f}"
-    '2.40'
+    Args:
+        weights: The layer's weights.
+        law: The distribution of the prompts: a `lab.LinearRegression` or a `Regression`.
+        length: The number of points in a prompt, the query included.
+        exact: Use the formula that holds at any size. Under ``jit`` it must be static.
+
+    Returns:
+        The temperature. If no positive one is best, it raises, or under ``jit`` gives NaN.
+
+    Examples:
+        >>> from iclab import lab, temperature
+        >>> prior = lab.LinearRegression(50, noise_std=0.1)
+        >>> weights = temperature.pretrained_weights(prior, 250)
+        >>> f"{optimal_temperature(weights, prior.replace(cov_x=2.0), 250):.2f}"
+        '2.40'
     """
     return error_curve(weights, law, length, exact).minimiser()
 
 
 @full_precision
-def moment_ratio(weights: Weights, law: Regression, length: int) -> Float[Array, ""]:
+def moment_ratio(weights: Weights, law: LinearPrior, length: int) -> Float[Array, ""]:
     """The heuristic temperature v22 · E[(xᵀM x′)²] / E[xᵀM x] + (σ²/b + a d) / l.
 
     Here x and x′ are independent inputs, and a and b are the mean variances of the input's and
-    the task's coordinates. The heuristic is derived for centred isotropic laws.
+    the task's coordinates. The heuristic is derived for centred isotropic priors.
+
+    Args:
+        weights: The layer's weights.
+        law: The distribution of the prompts: a `lab.LinearRegression` or a `Regression`.
+        length: The number of points in a prompt, the query included.
+
+    Returns:
+        The temperature.
     """
+    check_prior(law)
     weights.check_dim(law.dim)
     m, second = weights.m11, law.second_moment_x
     ratio = weights.v22 * jnp.trace(m.T @ second @ m @ second) / jnp.trace(m @ second)
@@ -111,7 +166,7 @@ def moment_ratio(weights: Weights, law: Regression, length: int) -> Float[Array,
 
 @formula
 def _asymptotic_curve(
-    xp: ModuleType, weights: Weights, law: Regression, length: Array
+    xp: ModuleType, weights: Weights, law: LinearPrior, length: Array
 ) -> ErrorCurve:
     m, v21, v22, cov = weights.m11, weights.v21, weights.v22, law.cov_x
     a, b = law.second_moment_x, law.second_moment_w
@@ -125,7 +180,7 @@ def _asymptotic_curve(
 
 
 @formula
-def _exact_curve(xp: ModuleType, weights: Weights, law: Regression, length: Array) -> ErrorCurve:
+def _exact_curve(xp: ModuleType, weights: Weights, law: LinearPrior, length: Array) -> ErrorCurve:
     """The error given the task w and the query q, averaged over both by Isserlis' theorem.
 
     The book's chapter "The exact error" derives each line, under the same names.
