@@ -53,6 +53,17 @@ def test_entry_k_is_the_rule_on_the_first_k_examples(learner, rule):
     np.testing.assert_allclose(learner(XS[0], YS[0]), found[0], atol=1e-12)
 
 
+@pytest.mark.parametrize("repeats", [False, True])
+def test_long_prompts_are_fitted_as_well_as_short_ones(repeats):
+    xs, ys = RNG.normal(size=(40, 3)), RNG.normal(size=40)
+    if repeats:
+        xs[:-1, 2] = xs[:-1, 0] - xs[:-1, 1]
+    shortest = np.linalg.lstsq(xs[:-1], ys[:-1])[0] @ xs[-1]
+    assert lab.least_squares(xs, ys)[-1] == pytest.approx(shortest)
+    ridge = fitted(linear_model.Ridge(0.7, fit_intercept=False))(xs[:-1], ys[:-1], xs[-1])
+    assert lab.ridge(0.7)(xs, ys)[-1] == pytest.approx(ridge)
+
+
 def test_least_squares_keeps_a_small_feature_and_drops_one_that_repeats_to_rounding():
     xs, w = XS * [1e6, 1, 1e-6], np.array([1e-6, 1, 1e6])
     np.testing.assert_allclose(lab.least_squares(xs, xs @ w)[:, 3:], (xs @ w)[:, 3:], atol=1e-7)

@@ -154,6 +154,8 @@ def test_a_shift_moves_the_inputs_before_they_are_labelled():
     assert Estimate.of(xs[:, 0]).agrees_with(5)
     assert Estimate.of((xs[:, 0] - 5) ** 2).agrees_with([1, 9])
     np.testing.assert_allclose(ys, -2 * xs @ np.asarray(pool.tasks[0]), atol=1e-4)
+    unmoved, _ = drawn(lab.Shifted(pool), 2000, 2)
+    np.testing.assert_allclose(xs, unmoved * [1, 3] + 5, atol=1e-5)
 
 
 class Plain:

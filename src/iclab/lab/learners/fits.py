@@ -13,13 +13,13 @@ Weights = Float[np.ndarray, "*batch dim"]
 _ROUNDINGS = 3
 
 
-def least_squares_weights(xs: Design, ys: Targets) -> Weights:
+def least_squares_weights(xs: Design, ys: Targets, given_in: np.dtype | None = None) -> Weights:
     """The least-squares fit; the shortest one, if there are many.
 
-    The rank is judged at the precision of `xs`, and without units, so that a feature isn't
-    dropped because it is small.
+    The rank is judged at the precision of the type that the inputs were `given_in`, by default
+    that of `xs`, and without units, so that a feature isn't dropped because it is small.
     """
-    epsilon = np.finfo(np.result_type(xs, np.float32)).eps
+    epsilon = np.finfo(np.result_type(xs if given_in is None else given_in, np.float32)).eps
     xs, ys = xs.astype(np.float64), ys.astype(np.float64)
     if not xs.size:
         return np.zeros((*xs.shape[:-2], xs.shape[-1]))

@@ -1,5 +1,6 @@
 """Learners that fit a linear function, with no intercept, to the examples so far."""
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -8,7 +9,6 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from iclab.core import checks
-from iclab.core.errors import InputError
 from iclab.lab import validation
 from iclab.lab.learners import fits
 from iclab.lab.learners.prefixes import over_prefixes
@@ -32,7 +32,8 @@ def least_squares(xs: Inputs, ys: Labels) -> Predictions:
         >>> least_squares([[[1.0], [3.0]]], [[2.0, 6.0]]).tolist()
         [[0.0, 6.0]]
     """
-    return _predict(fits.least_squares_weights, xs, ys)
+    fit = functools.partial(fits.least_squares_weights, given_in=np.asarray(xs).dtype)
+    return _predict(fit, xs, ys)
 
 
 def ridge(penalty: ArrayLike) -> Learner:
@@ -73,14 +74,14 @@ def gradient_descent(learning_rate: float, steps: int = 1) -> Learner:
     checks.positive_array("learning_rate", learning_rate)
     steps = checks.count("steps", steps, least=1)
 
-    def fit(xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
+    def rule(xs: np.ndarray, ys: np.ndarray, query: np.ndarray) -> np.ndarray:
         w = np.zeros((*xs.shape[:-2], xs.shape[-1], 1))
         for _ in range(steps):
             w -= learning_rate * xs.mT @ (xs @ w - ys[..., None]) / max(1, ys.shape[-1])
-        return w[..., 0]
+        return np.asarray(np.sum(w[..., 0] * query, axis=-1))
 
     def learner(xs: Inputs, ys: Labels) -> Predictions:
-        return _predict(fit, *validation.regression_examples(xs, ys))
+        return over_prefixes(rule, *validation.regression_examples(xs, ys))
 
     return learner
 
@@ -114,11 +115,15 @@ def on_features(features: Features, learner: Learner) -> Learner:
 def _predict(
     fit: Callable[[np.ndarray, np.ndarray], np.ndarray], xs: Inputs, ys: Labels
 ) -> Predictions:
-    inputs, labels = validation.examples(xs, ys)
-    if validation.has_tokens(inputs, labels):
-        raise InputError("regression needs inputs of shape (count, points, dim), and not tokens")
-
-    def rule(seen: np.ndarray, targets: np.ndarray, query: np.ndarray) -> np.ndarray:
-        return np.asarray(np.sum(fit(seen, targets) * query, axis=-1))
-
-    return over_prefixes(rule, inputs, labels)
+    """Predict with a fit that depends on the examples only through XᵀX and Xᵀy."""
+    inputs, labels = validation.regression_examples(xs, ys)
+    examples = np.concatenate([inputs, labels[..., None]], axis=-1)
+    seen, predictions = examples[..., :0, :], np.empty(labels.shape)
+    for k in range(labels.shape[-1]):
+        weights = fit(seen[..., :-1], seen[..., -1])
+        predictions[..., k] = np.sum(weights * inputs[..., k, :], axis=-1)
+        seen = np.concatenate([seen, examples[..., k, None, :]], axis=-2)
+        # R has the same XᵀX and Xᵀy in fewer rows, which keeps the time linear in the points.
+        if seen.shape[-2] > 2 * seen.shape[-1]:
+            seen = np.linalg.qr(seen, mode="r")
+    return predictions

@@ -21,6 +21,7 @@ class Shifted(eqx.Module):
 
     An input x becomes ``input_scale * x + input_shift`` before it is labelled. The posterior is
     known if the prior's is. To change the noise or the tasks, use the prior's own `replace`.
+    For one key, all shifted copies of a prior draw the same tasks, noise and unmoved inputs.
 
     Args:
         prior: A prior with numerical labels. To move its inputs it needs the methods
@@ -41,7 +42,6 @@ class Shifted(eqx.Module):
     input_scale: Array
     input_shift: Array
     label_scale: Float[Array, ""]
-    _moves_inputs: bool = eqx.field(static=True, repr=False)
 
     def __init__(
         self,
@@ -60,9 +60,8 @@ class Shifted(eqx.Module):
         self.label_scale = checks.finite_array("label_scale", label_scale, ())
         if self.label_scale == 0:
             raise InputError("label_scale must not be zero")
-        self._moves_inputs = bool(np.any(self.input_scale != 1) or np.any(self.input_shift != 0))
-        can_move = hasattr(self._source, "sample_inputs") and hasattr(self.prior, "sample_labels")
-        if self._moves_inputs and not can_move:
+        moves = np.any(self.input_scale != 1) or np.any(self.input_shift != 0)
+        if moves and not self._can_move:
             raise InputError(
                 f"{type(prior).__name__} can't label other inputs than its own: give it the "
                 "methods sample_inputs and sample_labels, or subclass lab.FunctionClass"
@@ -80,7 +79,7 @@ class Shifted(eqx.Module):
             The prompts.
         """
         count, points = validation.sizes(count, points)
-        if not self._moves_inputs:
+        if not self._can_move:
             return self._scaled(validation.draw(self.prior, key, count, points))
         input_key, label_key = jax.random.split(key)
         return self.sample_labels(label_key, self.sample_inputs(input_key, count, points))
@@ -98,7 +97,7 @@ class Shifted(eqx.Module):
         Returns:
             The inputs.
         """
-        if not hasattr(self._source, "sample_inputs"):
+        if not self._can_move:
             return jnp.asarray(validation.draw(self.prior, key, count, points).xs)
         xs: Array = self._source.sample_inputs(key, count, points)
         return self.input_scale[None, None] * xs + self.input_shift[None, None]
@@ -135,6 +134,13 @@ class Shifted(eqx.Module):
     @property
     def _source(self) -> Any:
         return self.prior.prior if isinstance(self.prior, Pool) else self.prior
+
+    @property
+    def _can_move(self) -> bool:
+        source = self._source
+        if isinstance(source, Shifted):
+            return source._can_move
+        return hasattr(source, "sample_inputs") and hasattr(self.prior, "sample_labels")
 
     def _scaled(self, prompts: Prompts) -> Prompts:
         clean = None if prompts.clean is None else self.label_scale * prompts.clean
