@@ -14,7 +14,7 @@ import tiny_models
 from iclab import bayes, contextual, diversity, llm, llr, synthesis, temperature
 from iclab.contextual import frozen
 from iclab.contextual.experiments import PAPER_PTB
-from iclab.core import training
+from iclab.core import optimizers, training
 from iclab.llm import decoder, prefix_tree
 
 KEY = jax.random.key(0)
@@ -29,7 +29,7 @@ def word_model(**changes):
 def heads_of_a_regressor():
     model, (xs, ys, _) = diversity.load(60), synthesis.Law((0, 60)).sample(KEY, 8)
     loss = eqx.Partial(synthesis.temperatures._loss, model, jnp.asarray(xs), jnp.asarray(ys))
-    return training.Job(jnp.zeros((2, 4)), loss, synthesis.temperatures._adam(20), KEY, 20)
+    return training.Job(jnp.zeros((2, 4)), loss, optimizers.cosine_adam(20, 0.05), KEY, 20)
 
 
 def softmax_attention(layers):

@@ -7,6 +7,7 @@ from scipy import special
 
 from iclab import diversity
 from iclab.core.errors import InputError
+from iclab.lab.priors import sphere
 
 KEY = jax.random.key(0)
 
@@ -121,13 +122,13 @@ def test_bad_input_names_its_cause(call, message):
 
 @pytest.mark.filterwarnings("error")
 def test_many_samples_are_weighted_a_batch_at_a_time(monkeypatch):
-    batches, sample_band = [], diversity.sphere.sample_band
+    batches, sample_band = [], sphere.sample_band
 
     def recorded(*arguments):
         batches.append(sample_band(*arguments))
         return batches[-1]
 
-    monkeypatch.setattr(diversity.sphere, "sample_band", recorded)
+    monkeypatch.setattr(sphere, "sample_band", recorded)
     xs, ys, _ = prompt(0, 6, 30, 0.5)
     found = diversity.posterior_mean(KEY, xs, ys, 60, 0.5, samples=250_000)
     assert [len(batch) for batch in batches] == [100_000] * 3

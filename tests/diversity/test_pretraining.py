@@ -3,10 +3,9 @@ import jax
 import numpy as np
 import pytest
 
-from iclab import diversity
+from iclab import diversity, lab
 from iclab.core import microbatches, training
 from iclab.core.errors import InputError
-from iclab.diversity import pretraining
 
 KEY = jax.random.key(0)
 PROBLEM = diversity.Problem(dim=2, examples=4)
@@ -21,6 +20,32 @@ def test_a_prediction_is_the_transformers_output_at_its_input_and_sees_no_later_
     np.testing.assert_allclose(found[-1], model.transformer(np.array(tokens))[::2, 0], atol=1e-5)
     changed = abs(model.predict(XS, YS + np.array([0, 1, 1, 1])) - found).max(axis=0) > 1e-6
     assert changed.tolist() == [False, False, True, True]
+
+
+def test_a_stored_model_is_a_network_of_the_laboratory():
+    model, problem = diversity.load(120), diversity.Problem(dim=3, examples=12)
+    prompts, network = diversity.band_prompts(KEY, problem, (0, 180), 50), model.network
+    report = lab.evaluate_on(prompts, {"model": network}, prior=problem, clean=True)
+    np.testing.assert_allclose(report.risk["model"], diversity.errors(model, prompts), rtol=1e-6)
+    assert lab.record(network, *prompts[:2])["1.pattern"].shape == (50, 23, 4, 23)
+    ablated = network(*prompts[:2], hook=lab.ablate(sites=["0.heads"]))
+    assert np.mean((ablated - prompts.ys)[:, -1] ** 2) > 10 * report.risk["model"].mean[-1]
+    job = lab.job(KEY, problem, points=12, start=network)
+    assert eqx.tree_equal(job.model.transformer, model.transformer)
+
+
+@pytest.mark.parametrize("pool", [None, 4])
+def test_jobs_of_different_angles_share_a_compilation(pool):
+    traces = []
+
+    @eqx.filter_jit
+    def compiled(loss, optimizer):
+        traces.append(loss)
+
+    for angle in (30, 112.5):
+        job = RECIPE.job(KEY, PROBLEM, angle, pool)
+        compiled(job.loss, job.optimizer)
+    assert len(traces) == 1
 
 
 def test_a_batch_taken_in_microbatches_has_the_loss_and_gradient_of_the_whole(monkeypatch):
@@ -68,7 +93,7 @@ def test_the_papers_model_has_its_size_and_a_gradient():
         (lambda: RECIPE.job(KEY, PROBLEM, 90, pool=0), "pool"),
         (lambda: diversity.Recipe(optimizer="sgd"), "'adamw' or 'muon'"),
         (lambda: diversity.load(100), "nor one of 15, 30"),
-        (lambda: RECIPE.regressor(KEY, PROBLEM).predict(np.ones((5, 2)), np.ones(5)), "1 to 4"),
+        (lambda: RECIPE.regressor(KEY, PROBLEM).predict(np.ones((5, 2)), np.ones(5)), "up to 4"),
     ],
 )
 def test_bad_input_names_its_cause(call, message):

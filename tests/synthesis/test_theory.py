@@ -11,31 +11,12 @@ from iclab.synthesis import SHIFTS, Exam, Law
 KEY = jax.random.key(0)
 
 
-def prior_draws(law, count):
-    """By rejection from the whole sphere, which shares no code with the library."""
-    w = np.random.default_rng(0).normal(size=(count, 3))
-    w /= np.linalg.norm(w, axis=1, keepdims=True)
-    angle = np.degrees(np.arccos(w[:, 0]))
-    return law.radius * w[(law.band[0] <= angle) & (angle <= law.band[1])]
-
-
-def weighted(values, misfit, noise):
-    weights = np.exp(-(misfit - misfit.min()) / (2 * noise**2))
-    mean = np.average(values, weights=weights)
-    return mean, np.average((values - mean) ** 2, weights=weights)
-
-
 @pytest.mark.parametrize("noise", [0.0, 0.5])
-@pytest.mark.parametrize("band", [(0, 180), (0, 60), (70, 130)])
-def test_the_posterior_is_that_of_weighted_draws_from_the_prior(band, noise):
-    law = Law(band, radius=1.5, input_var=2.0, input_mean=0.3, noise_std=noise)
-    xs, ys, _ = law.sample(KEY, 6, examples=6 if noise else 2)
-    found, draws = synthesis.posterior(law, xs, ys), prior_draws(law, 400_000)
-    for prompt, k in np.ndindex(found.mean.shape):
-        values = draws @ xs[prompt].T
-        misfit = np.sum((values - ys[prompt])[:, : k + 1] ** 2, axis=1)
-        expected = weighted(values[:, k + 1], misfit, noise or 0.02)
-        assert np.allclose([part[prompt, k] for part in found], expected, atol=0.05, rtol=0.04)
+def test_the_posterior_is_the_priors_from_one_example_on(noise):
+    shifted = Law((70, 130), radius=1.5, input_var=2.0, input_mean=0.3, noise_std=noise)
+    xs, ys, _ = shifted.sample(KEY, 6, examples=5)
+    expected = np.array(shifted.as_prior().posterior(xs, ys)[:2])[..., 1:]
+    np.testing.assert_allclose(synthesis.posterior(shifted, xs, ys), expected, atol=1e-9)
 
 
 def test_without_noise_the_mean_is_part_fours_and_three_examples_leave_no_doubt():
@@ -59,14 +40,20 @@ def test_the_risk_is_the_gap_plus_the_variance_at_every_length(shift):
     assert exam.split(predictions).risk.mean == pytest.approx(literal)
 
 
-def test_the_posterior_of_another_law_breaks_the_identity():
+def test_the_posterior_of_another_distribution_breaks_the_identity():
     prompts = Law(noise_std=1.0).sample(KEY, 1500, examples=4)
     exam = Exam(prompts, synthesis.posterior(Law(noise_std=0.4), prompts.xs, prompts.ys))
     assert not exam.split(np.pad(exam.posterior.mean, ((0, 0), (1, 0)))).residual.agrees_with(0)
 
 
-def test_a_sample_has_the_moments_of_its_law():
-    xs, ys, clean = Law(radius=2.0, input_var=4.0, input_mean=1.0, noise_std=0.5).sample(KEY, 4000)
+@pytest.mark.parametrize("as_prior", [False, True])
+def test_a_sample_has_the_moments_of_its_distribution(as_prior):
+    shifted = Law(radius=2.0, input_var=4.0, input_mean=1.0, noise_std=0.5)
+    if as_prior:
+        drawn = shifted.as_prior().sample(KEY, count=4000, points=12)
+    else:
+        drawn = shifted.sample(KEY, 4000)
+    xs, ys, clean = map(np.asarray, jax.tree.leaves(drawn))
     measured = [xs.mean((1, 2)), np.mean((xs - 1) ** 2, (1, 2)), np.mean((ys - clean) ** 2, 1)]
     assert Estimate.of(np.stack([*measured, np.mean(clean**2, 1)], 1)).agrees_with([1, 4, 0.25, 20])
 

@@ -13,8 +13,9 @@ from scipy import special
 
 from iclab.core import checks
 from iclab.core.errors import InputError
-from iclab.diversity import sphere
 from iclab.diversity.tasks import check_examples
+from iclab.lab.learners import fits
+from iclab.lab.priors import sphere
 
 Tasks = Float[np.ndarray, "*batch dim"]
 TRUSTED_SAMPLES = 100
@@ -27,32 +28,64 @@ class FewSamplesWarning(UserWarning):
 
 
 def least_squares(xs: ArrayLike, ys: ArrayLike) -> Tasks:
-    """The least-squares fit; the shortest one, if there are many."""
-    xs, ys = _examples(xs, ys)
-    return (np.linalg.pinv(xs) @ ys[..., None])[..., 0]
+    """Fit the task by least squares. `lab.least_squares` is the learner that predicts with it.
+
+    Args:
+        xs: The examples' inputs, of one prompt or of many along leading axes.
+        ys: Their labels.
+
+    Returns:
+        Each prompt's best fit; the shortest one, if there are many.
+    """
+    return fits.least_squares_weights(*_examples(xs, ys))
 
 
 def ridge(xs: ArrayLike, ys: ArrayLike, penalty: float) -> Tasks:
-    """The minimiser of ‖y − Xw‖² + penalty ‖w‖². For unit tasks the natural penalty is dσ²."""
-    xs, ys = _examples(xs, ys)
+    """Fit the task by ridge regression. `lab.ridge` is the learner that predicts with it.
+
+    Args:
+        xs: The examples' inputs, of one prompt or of many along leading axes.
+        ys: Their labels.
+        penalty: A positive number. For unit tasks the natural one is dσ².
+
+    Returns:
+        Each prompt's minimiser of ‖y − Xw‖² + penalty ‖w‖².
+    """
     checks.finite_array("penalty", penalty, ())
-    damping = float(checks.positive_array("penalty", penalty)) * np.eye(xs.shape[-1])
-    return np.linalg.solve(xs.mT @ xs + damping, xs.mT @ ys[..., None])[..., 0]
+    return fits.ridge_weights(*_examples(xs, ys), fits.check_penalty(penalty))
 
 
 def nearest_in_cap(w: ArrayLike, half_angle_deg: float) -> Tasks:
-    """The point of the cap that is nearest to each w. For the antipode, one point of the rim."""
+    """Project vectors on a cap.
+
+    Args:
+        w: Vectors, each along the last axis.
+        half_angle_deg: The cap's half-angle, in degrees.
+
+    Returns:
+        The point of the cap that is nearest to each. For the antipode, it is one point of the rim.
+    """
     sphere.check_band(0, half_angle_deg)
     checks.finite_array("w", w)
     if (w := np.asarray(w, np.float64)).ndim < 1 or w.shape[-1] < 2:
         raise InputError(f"w must have at least 2 coordinates, but has shape {w.shape}")
-    return _project(w, np.radians(half_angle_deg))
+    return sphere.nearest_in_band(w, 0, np.radians(half_angle_deg))
 
 
 def pool_posterior_mean(xs: ArrayLike, ys: ArrayLike, pool: ArrayLike, noise_std: float) -> Tasks:
-    """The Bayes estimate for a prior that is uniform on the rows of `pool`.
+    """Find the Bayes estimate of w for a prior that is uniform on a finite pool.
 
-    With no noise it is the limit of small noise: the mean of the tasks that fit best.
+    With no noise it is the limit of small noise: the mean of the tasks that fit best. For
+    predictions after every number of examples, use `lab.bayes_predictor` of a `lab.Pool`.
+
+    Args:
+        xs: The examples' inputs, of one prompt or of many along leading axes.
+        ys: Their labels.
+        pool: A task in each row.
+        noise_std: The standard deviation of a label's noise.
+
+    Returns:
+        Each prompt's posterior mean.
     """
     xs, ys = _examples(xs, ys)
     tasks = np.asarray(checks.finite_array("pool", pool), np.float64)
@@ -73,15 +106,30 @@ def posterior_mean(
     noise_std: float,
     samples: int = 100_000,
 ) -> Tasks:
-    """The Bayes estimate of w for a prior that is uniform on a cap.
+    """Find the Bayes estimate of w for a prior that is uniform on a cap.
 
-    With noise, it weights `samples` draws from the prior by their likelihood. If they are worth
-    fewer than 100 equally weighted ones, it gives a `FewSamplesWarning`. Memory doesn't grow with
-    `samples`.
+    With noise, it weights draws from the prior by their likelihood. If they are worth fewer than
+    100 equally weighted ones, it gives a `FewSamplesWarning`.
 
     With no noise it is the limit of small noise. That is the mean, in closed form, of the cap's
     tasks that fit the examples exactly. If there are none, it is the cap's best-fitting task, found
     by projected gradient descent from many starts. It warns if they tie at different tasks.
+
+    Args:
+        key: Decides the draws from the prior, or the starts.
+        xs: The examples' inputs, of one prompt or of many along leading axes.
+        ys: Their labels.
+        half_angle_deg: The cap's half-angle, in degrees.
+        noise_std: The standard deviation of a label's noise.
+        samples: The number of draws, if there is noise. Memory doesn't grow with it.
+
+    Returns:
+        Each prompt's posterior mean.
+
+    Examples:
+        >>> w = posterior_mean(jax.random.key(0), [[1.0, 0.0]], [0.6], 90, noise_std=0.0)
+        >>> w.round(6).tolist()
+        [0.6, 0.0]
     """
     xs, ys = _examples(xs, ys)
     noise = float(checks.non_negative_scalar("noise_std", noise_std))
@@ -170,11 +218,11 @@ def _mean_of_exact_fits(xs: np.ndarray, ys: np.ndarray, angle: float) -> np.ndar
 def _best_fit(xs: np.ndarray, ys: np.ndarray, tasks: np.ndarray, angle: float) -> np.ndarray:
     gram, moment = xs.T @ xs, ys @ xs
     starts = tasks[np.argsort(_misfits(xs, ys, tasks))[:_STARTS]]
-    w = _project(np.vstack([starts, np.linalg.pinv(xs) @ ys]), angle)
+    w = sphere.nearest_in_band(np.vstack([starts, np.linalg.pinv(xs) @ ys]), 0, angle)
     # Under the longest safe step, at which starts that tie could all land on one point.
     step = 0.9 / np.linalg.norm(gram, 2)
     for _ in range(_MOST_ITERATIONS):
-        w, before = _project(w - step * (w @ gram - moment), angle), w
+        w, before = sphere.nearest_in_band(w - step * (w @ gram - moment), 0, angle), w
         if abs(w - before).max() < 1e-8:
             break
     misfits = _misfits(xs, ys, w)
@@ -184,11 +232,3 @@ def _best_fit(xs: np.ndarray, ys: np.ndarray, tasks: np.ndarray, angle: float) -
     message = f"several tasks of the cap fit equally well, and this averages only {len(tied)}"
     warnings.warn(message, FewSamplesWarning, stacklevel=4)
     return tied.mean(axis=0)
-
-
-def _project(w: np.ndarray, angle: float) -> np.ndarray:
-    across = np.linalg.norm(w[..., 1:], axis=-1, keepdims=True)
-    kept = np.minimum(np.arctan2(across, w[..., :1]), angle)
-    around = np.where(across > 0, w[..., 1:], np.arange(w.shape[-1] - 1) == 0)
-    around /= np.linalg.norm(around, axis=-1, keepdims=True)
-    return np.concatenate([np.cos(kept), np.sin(kept) * around], axis=-1)

@@ -10,6 +10,7 @@ from iclab.core.estimates import Estimate
 from iclab.diversity import baselines
 from iclab.diversity.models import Regressor
 from iclab.diversity.tasks import Problem, Prompts, check_examples
+from iclab.lab import losses
 
 BANDS = [(low, low + 5) for low in range(0, 180, 5)]
 FAR_BAND = BANDS[-1]
@@ -18,21 +19,47 @@ FAR_BAND = BANDS[-1]
 def band_prompts(
     key: PRNGKeyArray, problem: Problem, band: tuple[float, float], count: int, radius: float = 1.0
 ) -> Prompts:
-    """Prompts whose tasks are drawn from a band, and then multiplied by `radius`."""
-    task_key, prompt_key = jax.random.split(key)
-    tasks = checks.non_negative_scalar("radius", radius) * problem.tasks(task_key, *band, count)
-    return jax.device_get(problem.prompts(prompt_key, tasks))
+    """Draw the same prompts as `lab.SphereRegression.sample`, as NumPy arrays.
+
+    Args:
+        key: Decides every draw.
+        problem: The kind and size of the prompts.
+        band: The tasks' least and greatest angles from the pole, in degrees.
+        count: The number of prompts.
+        radius: Multiplies every task.
+
+    Returns:
+        The prompts, each with a task of its own.
+    """
+    drawn = problem.as_prior(band, radius).sample(key, count=count, points=problem.examples)
+    return jax.device_get(Prompts(drawn.xs, drawn.ys, drawn.clean))
 
 
 def errors(model: Regressor, prompts: Prompts) -> Estimate:
-    """The squared error at each position. Entry k is after k examples."""
-    return Estimate.of((model.predict(prompts.xs, prompts.ys) - prompts.clean) ** 2)
+    """Measure a model's squared error, as `lab.evaluate_on` does with ``clean=True``.
+
+    Args:
+        model: The model.
+        prompts: Two or more prompts.
+
+    Returns:
+        The error against the noiseless label at each position. Entry k is after k examples.
+    """
+    predicted = model.predict(prompts.xs, prompts.ys)
+    return Estimate.of(losses.squared_error_terms(predicted, prompts.clean)["risk"])
 
 
 def estimate_errors(w: ArrayLike, prompts: Prompts, examples: int) -> Float[np.ndarray, " prompts"]:
-    """Each prompt's squared error after `examples` examples, given its estimate w.
+    """Measure the squared error of predicting with an estimate of each prompt's task.
 
-    The error is at the next input, so `examples` must be less than the number of inputs.
+    Args:
+        w: An estimate for each prompt.
+        prompts: The prompts.
+        examples: How many examples the estimates used. The error is at the next input, so this
+            must be less than the number of inputs.
+
+    Returns:
+        Each prompt's error against the noiseless label.
     """
     checks.index("examples", examples, prompts.clean.shape[1:])
     checks.finite_array("w", w)
@@ -43,9 +70,18 @@ def estimate_errors(w: ArrayLike, prompts: Prompts, examples: int) -> Float[np.n
 def implied_task(
     key: PRNGKeyArray, model: Regressor, xs: ArrayLike, ys: ArrayLike, queries: int = 50
 ) -> tuple[Float[np.ndarray, "*batch dim"], Float[np.ndarray, "*batch"]]:
-    """The w that best explains the model's answers to random queries after these examples.
+    """Find the linear task that a model acts on after some examples.
 
-    The second result is the share of the answers' mean square that w explains.
+    Args:
+        key: Draws the queries, which are standard normal.
+        model: The model.
+        xs: The examples' inputs, of one prompt or of many along leading axes.
+        ys: Their labels.
+        queries: The number of queries, which must exceed the dimension.
+
+    Returns:
+        The w that best explains the model's answers to the queries, and the share of the answers'
+        mean square that it explains.
     """
     xs, ys = map(np.asarray, check_examples(xs, ys))
     *batch, examples, dim = xs.shape

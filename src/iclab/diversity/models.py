@@ -1,26 +1,27 @@
 """The paper's causal transformer, on interleaved inputs and labels."""
 
-import math
 from typing import Any
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from iclab.core import checks
-from iclab.core.errors import InputError
 from iclab.core.transformer import Architecture, Transformer
-from iclab.diversity.tasks import check_examples
-
-_BATCH = 250
+from iclab.lab import encodings
+from iclab.lab.network import Network
 
 
 class Regressor(eqx.Module):
     """Reads x₁, y₁, x₂, …, and predicts each label at its input's token.
 
-    A label's token holds it in the first coordinate, and zeros in the others.
+    A label's token holds it in the first coordinate, and zeros in the others. Its `network` is
+    the same model as a `lab.Network`.
+
+    Args:
+        key: Draws the initial weights.
+        dim: The dimension of an input.
+        examples: The most inputs in a prompt.
+        **sizes: Fields of `Architecture`, such as `layers`, `width`, `heads` and `hidden`.
     """
 
     transformer: Transformer
@@ -29,42 +30,56 @@ class Regressor(eqx.Module):
         size = Architecture(dim, 1, 2 * examples - 1, causal=True, pre_norm=True, **sizes)
         self.transformer = Transformer(key, size)
 
+    @property
+    def network(self) -> Network:
+        """The same weights as a learner, for `lab.evaluate`, `lab.record` and the rest."""
+        dim = self.transformer.architecture.inputs
+        return Network(self.transformer, encodings.Encoding("interleaved", dim))
+
     def __call__(
         self,
         xs: Float[Array, "examples dim"],
         ys: Float[Array, " examples"],
         temperature: ArrayLike = 1.0,
     ) -> Float[Array, " examples"]:
-        """For one prompt: each label's prediction from the examples before it."""
-        return self.transformer(self.tokens(xs, ys), temperature, every=2)[:, 0]
+        """Predict for one prompt, as `lab.Network.forward` does.
+
+        Args:
+            xs: The prompt's inputs.
+            ys: Their labels.
+            temperature: Divides the attention scores: a scalar, (layers,) or (layers, heads).
+
+        Returns:
+            Each label's prediction from the examples before it.
+        """
+        return self.network.forward(xs, ys, temperature)
 
     @staticmethod
     def tokens(
         xs: Float[Array, "examples dim"], ys: Float[Array, " examples"]
     ) -> Float[Array, "2*examples-1 dim"]:
-        """One prompt as the transformer reads it, without the last label."""
-        labels = jnp.pad(ys[:, None], ((0, 0), (0, xs.shape[1] - 1)))
-        return jnp.stack([xs, labels], axis=1).reshape(-1, xs.shape[1])[:-1]
+        """Encode one prompt, as the interleaved `lab.Encoding` does.
+
+        Args:
+            xs: The prompt's inputs.
+            ys: Their labels.
+
+        Returns:
+            What the transformer reads. It doesn't hold the last label.
+        """
+        return encodings.interleaved(xs, ys[:, None])
 
     def predict(
         self, xs: ArrayLike, ys: ArrayLike, temperature: ArrayLike = 1.0
     ) -> Float[np.ndarray, "*batch examples"]:
-        """The same for any number of prompts, in batches of one shape. The last label is unused."""
-        xs, ys = map(np.asarray, check_examples(xs, ys))
-        size, (examples, dim) = self.transformer.architecture, xs.shape[-2:]
-        if dim != size.inputs or not 0 < 2 * examples - 1 <= size.length or not ys.size:
-            raise InputError(
-                f"the model takes 1 to {(size.length + 1) // 2} inputs of dimension {size.inputs}, "
-                f"but xs has shape {xs.shape}"
-            )
-        count = ys.size // examples
-        batches = np.resize(np.arange(count), (math.ceil(count / _BATCH), _BATCH))
-        flat_xs, flat_ys = xs.reshape(count, examples, dim), ys.reshape(count, examples)
-        tau = checks.positive_array("temperature", temperature)
-        found = [_predict(self, flat_xs[rows], flat_ys[rows], tau) for rows in batches]
-        return checks.model_output(self, np.concatenate(found)[:count].reshape(ys.shape))
+        """Predict for any number of prompts, in batches of one shape, by calling `network`.
 
+        Args:
+            xs: The inputs of one prompt, or of many along leading axes.
+            ys: Their labels. The last is not used.
+            temperature: Divides the attention scores: a scalar, (layers,) or (layers, heads).
 
-@eqx.filter_jit
-def _predict(model: Regressor, xs: Array, ys: Array, temperature: Array) -> Array:
-    return jax.vmap(model, (0, 0, None))(xs, ys, temperature)
+        Returns:
+            Each label's prediction from the examples before it.
+        """
+        return self.network(xs, ys, temperature)

@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from iclab.core import checks, experiments, microbatches, training
+from iclab.core import checks, experiments, microbatches, optimizers, training
 from iclab.core.errors import InputError
 from iclab.diversity.models import Regressor
-from iclab.diversity.sphere import check_band
 from iclab.diversity.tasks import Problem
+from iclab.lab.priors.pool import Pool
+from iclab.lab.protocols import Prior
 
 SHIPPED_ANGLES = range(15, 181, 15)
 
@@ -23,7 +24,15 @@ SHIPPED_ANGLES = range(15, 181, 15)
 class Recipe:
     """How a model is built and trained. The defaults are the paper's.
 
-    `optimizer` is "adamw", at a constant rate, or "muon", whose rate warms up and then falls.
+    Args:
+        steps: The number of steps, at least 20.
+        batch: The number of new prompts in a step.
+        optimizer: "adamw", at a constant rate, or "muon", whose rate warms up and then falls.
+        learning_rate: The constant rate, or the peak.
+        layers: The number of layers.
+        width: The width of the residual stream, a multiple of `heads`.
+        heads: The number of attention heads in a layer.
+        hidden: The width of the feed-forward sublayers.
     """
 
     steps: int = 58_000
@@ -43,20 +52,39 @@ class Recipe:
         checks.positive_array("learning_rate", self.learning_rate)
 
     def regressor(self, key: PRNGKeyArray, problem: Problem) -> Regressor:
-        """An untrained model."""
+        """Build an untrained model.
+
+        Args:
+            key: Draws the initial weights.
+            problem: Gives the dimension and the number of the inputs.
+
+        Returns:
+            The model.
+        """
         sizes = {name: getattr(self, name) for name in ("layers", "width", "heads", "hidden")}
         return Regressor(key, problem.dim, problem.examples, **sizes)
 
     def job(
         self, key: PRNGKeyArray, problem: Problem, half_angle_deg: float, pool: int | None = None
     ) -> training.Job:
-        """What `training.train` needs to train on a cap, or on `pool` tasks drawn from it once."""
+        """Describe a model's training on a cap.
+
+        Args:
+            key: Draws the initial weights, the pool and all the prompts.
+            problem: The kind and size of the prompts.
+            half_angle_deg: The cap's half-angle, in degrees.
+            pool: A number of tasks to draw from the cap once, and to train on alone. By default
+                every prompt has a new task.
+
+        Returns:
+            What `training.train` needs.
+        """
         model_key, _, data_key = jax.random.split(key, 3)
-        angle = check_band(0, half_angle_deg)[1]
-        tasks = None if pool is None else task_pool(key, problem, half_angle_deg, pool)
+        cap = problem.as_prior((0, half_angle_deg))
+        prior = cap if pool is None else _pool(key, cap, pool)
         return training.Job(
             self.regressor(model_key, problem),
-            eqx.Partial(_loss, problem, self.batch, angle, tasks),
+            eqx.Partial(_loss, prior, self.batch, problem.examples),
             _optimizer(self.optimizer, self.steps, self.learning_rate),
             data_key,
             self.steps,
@@ -72,15 +100,33 @@ class Recipe:
 def task_pool(
     key: PRNGKeyArray, problem: Problem, half_angle_deg: float, pool: int
 ) -> Float[Array, "pool parameters"]:
-    """The tasks that `Recipe.job` trains on, given the same arguments."""
-    size = checks.count("pool", pool, least=1)
-    return problem.tasks(jax.random.split(key, 3)[1], 0, half_angle_deg, size)
+    """Find the tasks that `Recipe.job` trains on, given the same arguments.
+
+    Args:
+        key: The job's key.
+        problem: The kind and size of the tasks.
+        half_angle_deg: The cap's half-angle, in degrees.
+        pool: The number of tasks.
+
+    Returns:
+        A task in each row.
+    """
+    return _pool(key, problem.as_prior((0, half_angle_deg)), pool).tasks
 
 
 def load(source: int | str | Path) -> Regressor:
-    """A trained model: the book's for a half-angle of 15, 30, …, 180, or a checkpoint's path.
+    """Open a trained model.
 
-    The book's twelve are seed 0 of the experiment ``diversity-transition``.
+    Args:
+        source: A checkpoint's path, or a half-angle of 15, 30, …, 180 for the book's model of that
+            cap. Those twelve are seed 0 of the experiment ``diversity-transition``.
+
+    Returns:
+        The model. Its `network` is a learner for `iclab.lab`.
+
+    Examples:
+        >>> load(120).network.encoding.kind
+        'interleaved'
     """
     shipped = {
         str(angle): experiments.shipped_model("diversity-transition", angle=angle)
@@ -93,24 +139,13 @@ def load(source: int | str | Path) -> Regressor:
         recipe, problem = Recipe(**settings["recipe"]), Problem(**settings["problem"])
     except (KeyError, TypeError):
         raise InputError(f"{source} does not hold a model of iclab.diversity") from None
-    like = eqx.filter_eval_shape(recipe.regressor, jax.random.key(0), problem)
-    return stored.fill({"model": like})["model"]
+    return training.stored_model(stored, recipe.regressor, problem)
 
 
 def _loss(
-    problem: Problem,
-    batch: int,
-    angle: Array,
-    pool: Array | None,
-    model: Regressor,
-    key: PRNGKeyArray,
+    prior: Prior, batch: int, points: int, model: Regressor, key: PRNGKeyArray
 ) -> Float[Array, ""]:
-    task_key, prompt_key = jax.random.split(key)
-    if pool is None:
-        tasks = problem.tasks(task_key, 0, angle, batch)
-    else:
-        tasks = pool[jax.random.randint(task_key, (batch,), 0, len(pool), "int32")]
-    xs, ys, _ = problem.prompts(prompt_key, tasks)
+    xs, ys = prior.sample(key, count=batch, points=points)
     size = model.transformer.architecture
     return microbatches.batch_loss(model, _squared_error, size.length * size.width, xs, ys)
 
@@ -119,9 +154,13 @@ def _squared_error(model: Regressor, xs: Array, ys: Array) -> Float[Array, ""]:
     return jnp.mean((jax.vmap(model)(xs, ys) - ys) ** 2)
 
 
-# One optimizer object for all jobs, so that they share compilations.
+# One optimiser object for all jobs, so that they share compilations.
 @functools.cache
 def _optimizer(name: str, steps: int, rate: float) -> optax.GradientTransformation:
     if name == "adamw":
         return optax.adamw(rate, weight_decay=0.01)
-    return optax.contrib.muon(optax.cosine_onecycle_schedule(steps, rate, pct_start=0.05))
+    return optimizers.one_cycle("muon", steps, rate, warm_up=0.05)
+
+
+def _pool(key: PRNGKeyArray, cap: Prior, size: int) -> Pool:
+    return Pool(jax.random.split(key, 3)[1], cap, checks.count("pool", size, least=1))

@@ -1,22 +1,25 @@
-"""The four kinds of task, each indexed by a point on a sphere, and the prompts that they make."""
+"""The paper's problems, as wrappers around `lab.SphereRegression`."""
 
 import dataclasses
 from typing import NamedTuple
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from iclab.core import checks, gaussian
+from iclab.core import checks
 from iclab.core.errors import InputError
-from iclab.diversity.sphere import sample_band
+from iclab.lab.priors.sphere_regression import KINDS, SphereRegression, check_kind
 
-KINDS = ("linear", "logistic", "relu-separate", "relu-joint")
+__all__ = ["KINDS", "Problem", "Prompts", "check_examples"]
 
 
 class Prompts(NamedTuple):
-    """Inputs, their labels, and the labels that they would have without noise."""
+    """Prompts, as in `lab.Prompts`, that unpack to all three of their arrays.
+
+    Args:
+        xs: The inputs.
+        ys: Their labels.
+        clean: The labels that they would have without noise.
+    """
 
     xs: Float[Array, "*batch examples dim"]
     ys: Float[Array, "*batch examples"]
@@ -25,12 +28,13 @@ class Prompts(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Problem:
-    """Prompts of `examples` standard normal inputs, labelled by one task.
+    """A `lab.SphereRegression` with a length of prompt and no band. The defaults are the paper's.
 
-    "linear" has y = w·x + ε, and "logistic" has y = 1 where that is positive and 0 elsewhere. The
-    ReLU kinds have y = v·relu(Ux) + ε with a square U, and a task is U's rows followed by v.
-    "relu-separate" draws U and v from a band each. "relu-joint" draws them as one vector, of length
-    √2. For both, the pole is the network relu(x₁). The defaults are the paper's.
+    Args:
+        kind: "linear", "logistic", "relu-separate" or "relu-joint", as that class defines them.
+        dim: The dimension of an input, which is standard normal.
+        examples: The number of inputs in a prompt, which `lab` calls `points`.
+        noise_std: The standard deviation of the noise.
     """
 
     kind: str = "linear"
@@ -39,52 +43,54 @@ class Problem:
     noise_std: float = 0.0
 
     def __post_init__(self) -> None:
-        if self.kind not in KINDS:
-            raise InputError(f"unknown kind {self.kind!r}; choose one of {', '.join(KINDS)}")
+        check_kind(self.kind)
         for name in ("dim", "examples"):
             object.__setattr__(self, name, checks.count(name, getattr(self, name), least=2))
         checks.non_negative_scalar("noise_std", self.noise_std)
         object.__setattr__(self, "noise_std", float(self.noise_std))
 
+    def as_prior(
+        self, band: tuple[ArrayLike, ArrayLike] = (0, 180), radius: ArrayLike = 1.0
+    ) -> SphereRegression:
+        """Make the laboratory's prior for this problem.
+
+        Args:
+            band: The tasks' least and greatest angles from the pole, in degrees.
+            radius: Multiplies every task.
+
+        Returns:
+            The prior.
+        """
+        return SphereRegression(self.dim, self.noise_std, band, self.kind, radius)
+
     def tasks(
         self, key: PRNGKeyArray, low_deg: ArrayLike, high_deg: ArrayLike, count: int
     ) -> Float[Array, "count parameters"]:
-        """Tasks from a band. Keep them for a finite pool, or scale them for another radius."""
-        matrix = self.dim**2
-        if self.kind == "relu-separate":
-            parts = zip(jax.random.split(key), (matrix, self.dim), strict=True)
-            return jnp.hstack([sample_band(k, size, low_deg, high_deg, count) for k, size in parts])
-        if self.kind == "relu-joint":
-            # Turn the pole by 45° toward v₁. On the first axis v is 0, and so is every label.
-            w = sample_band(key, matrix + self.dim, low_deg, high_deg, count)
-            first, second = w[:, 0] - w[:, matrix], w[:, 0] + w[:, matrix]
-            return (2**0.5 * w).at[:, 0].set(first).at[:, matrix].set(second)
-        return sample_band(key, self.dim, low_deg, high_deg, count)
+        """Draw tasks from a band, as the prior's `sample_tasks` does.
+
+        Args:
+            key: Decides the draws.
+            low_deg: The least angle from the pole, in degrees.
+            high_deg: The greatest angle.
+            count: The number of tasks.
+
+        Returns:
+            A task in each row. Keep them for a finite pool, or scale them for another radius.
+        """
+        return self.as_prior((low_deg, high_deg)).sample_tasks(key, count)
 
     def prompts(self, key: PRNGKeyArray, tasks: ArrayLike) -> Prompts:
-        """One prompt for each row of `tasks`."""
-        tasks = checks.finite_array("tasks", tasks)
-        size = self.dim * (self.dim + 1) if self.kind.startswith("relu") else self.dim
-        if tasks.shape[1:] != (size,):
-            raise InputError(f"tasks must have shape (count, {size}), but have {tasks.shape}")
-        return _prompts(self, key, tasks)
+        """Draw prompts for given tasks, as the prior's `sample_prompts` does.
 
+        Args:
+            key: Draws the inputs and the noise.
+            tasks: A task in each row.
 
-@eqx.filter_jit
-def _prompts(problem: Problem, key: PRNGKeyArray, tasks: Array) -> Prompts:
-    input_key, noise_key = jax.random.split(key)
-    dim = problem.dim
-    xs = features = gaussian.standard_normal(input_key, (len(tasks), problem.examples, dim))
-    # Sums, not products of matrices: tiny batched products are slow, and TF32 on a GPU.
-    if problem.kind.startswith("relu"):
-        rows = tasks[:, :-dim].reshape(-1, 1, dim, dim)
-        features = jax.nn.relu(jnp.sum(rows * xs[:, :, None], axis=-1))
-    ys = clean = jnp.sum(features * tasks[:, None, -dim:], axis=-1)
-    if problem.noise_std:
-        ys = clean + problem.noise_std * gaussian.standard_normal(noise_key, clean.shape)
-    if problem.kind == "logistic":
-        return Prompts(xs, (ys > 0).astype(float), (clean > 0).astype(float))
-    return Prompts(xs, ys, clean)
+        Returns:
+            One prompt for each task.
+        """
+        drawn = self.as_prior().sample_prompts(key, tasks, self.examples)
+        return Prompts(drawn.xs, drawn.ys, drawn.clean)
 
 
 def check_examples(xs: ArrayLike, ys: ArrayLike) -> tuple[Array, Array]:

@@ -7,12 +7,21 @@ from jaxtyping import ArrayLike, Float
 
 from iclab.core import checks
 from iclab.core.errors import InputError
-from iclab.diversity import sphere
 from iclab.diversity.tasks import check_examples
+from iclab.lab.priors import sphere
 
 
 class LinearLayer(NamedTuple):
-    """b is `bias` times the pole. Γ is `along` on the pole's axis, and `across` on the others."""
+    """The weights of the layer ŷ = xᵀ(b + Γ mean(yᵢ xᵢ)), and the prompts that it is for.
+
+    Args:
+        bias: The vector b is this times the pole.
+        along: The entry of the diagonal matrix Γ on the pole's axis.
+        across: Its entry on the other axes.
+        dim: The dimension of an input.
+        examples: The number of labelled examples in a prompt.
+        noise_std: The standard deviation of a label's noise.
+    """
 
     bias: float
     along: float
@@ -22,7 +31,15 @@ class LinearLayer(NamedTuple):
     noise_std: float
 
     def estimate(self, xs: ArrayLike, ys: ArrayLike) -> Float[np.ndarray, "*batch dim"]:
-        """The task vector b + Γ mean(yᵢ xᵢ) with which the layer predicts."""
+        """Find the task with which the layer predicts.
+
+        Args:
+            xs: The examples' inputs, of one prompt or of many along leading axes.
+            ys: Their labels.
+
+        Returns:
+            Each prompt's b + Γ mean(yᵢ xᵢ).
+        """
         xs, ys = map(np.asarray, check_examples(xs, ys))
         if xs.shape[-1] != self.dim or not ys.shape[-1]:
             raise InputError(
@@ -30,10 +47,19 @@ class LinearLayer(NamedTuple):
             )
         evidence = np.mean(ys[..., None] * xs, axis=-2)
         on_pole = np.arange(self.dim) == 0
-        return self.bias * on_pole + np.where(on_pole, self.along, self.across) * evidence
+        bias, gains = np.where(on_pole, self.bias, 0.0), np.where(on_pole, self.along, self.across)
+        return bias + gains * evidence
 
     def error(self, low_deg: float, high_deg: float) -> float:
-        """The mean squared error, against the noiseless label, for tasks from a band."""
+        """Find the layer's exact error on tasks from a band.
+
+        Args:
+            low_deg: The band's least angle from the pole, in degrees.
+            high_deg: Its greatest angle.
+
+        Returns:
+            The mean squared error against the noiseless label.
+        """
         _, cos, cos2 = sphere.moments(self.dim, low_deg, high_deg)
         shrunk, spread = 1 - self.along, 1 + self.noise_std**2
         bias = self.bias**2 - 2 * self.bias * shrunk * cos + shrunk**2 * cos2
@@ -46,11 +72,21 @@ class LinearLayer(NamedTuple):
 def linear_layer(
     dim: int, half_angle_deg: float, examples: int, noise_std: float = 0.0
 ) -> LinearLayer:
-    """The layer with the least error on a cap, for prompts of `examples` labelled examples.
+    """Find the linear-attention layer with the least error on a cap.
 
-    >>> layer = linear_layer(dim=3, half_angle_deg=180, examples=4)
-    >>> round(layer.along, 6), round(layer.across, 6)
-    (0.5, 0.5)
+    Args:
+        dim: The dimension of an input.
+        half_angle_deg: The cap's half-angle, in degrees.
+        examples: The number of labelled examples in a prompt.
+        noise_std: The standard deviation of a label's noise.
+
+    Returns:
+        The layer.
+
+    Examples:
+        >>> layer = linear_layer(dim=3, half_angle_deg=180, examples=4)
+        >>> round(layer.along, 6), round(layer.across, 6)
+        (0.5, 0.5)
     """
     examples = checks.count("examples", examples, least=1)
     checks.non_negative_scalar("noise_std", noise_std)

@@ -13,9 +13,13 @@ TOLERANCE = 0.02
 
 
 class CriticalAngle(NamedTuple):
-    """An estimate, between the last angle that is clearly specialised and the first from which
-    all are clearly general. `low` is 0 if none is clearly specialised, and `angle` may then be
-    only an upper bound."""
+    """An estimate of the critical angle, with its interval, in degrees.
+
+    Args:
+        angle: The estimate. If `low` is 0, it may be only an upper bound.
+        low: The last angle that is clearly specialised, or 0 if none is.
+        high: The first angle from which all are clearly general.
+    """
 
     angle: float
     low: float
@@ -28,10 +32,16 @@ class CriticalAngle(NamedTuple):
 
 
 def specialisation(errors: ArrayLike, null_error: float, test_stderr: ArrayLike = 0.0) -> Estimate:
-    """How much of the full-sphere model's gain over `null_error` each model gives up.
+    """Measure how much of the full-sphere model's gain over the null error each model gives up.
 
-    `errors` has a row for each seed and a column for each training angle, the last being 180°. The
-    standard error is over seeds. With one seed it comes from `test_stderr`, that of each error.
+    Args:
+        errors: A row for each seed and a column for each training angle, the last being 180°.
+        null_error: The error of the best constant prediction.
+        test_stderr: The standard error of each error, or one for all.
+
+    Returns:
+        The share for each angle. Its standard error is over seeds. With one seed it comes from
+        `test_stderr`.
     """
     checks.finite_array("errors", errors)
     checks.non_negative_scalar("null_error", null_error)
@@ -53,15 +63,26 @@ def critical_angle(
     test_stderr: ArrayLike = 0.0,
     tolerance: float = TOLERANCE,
 ) -> CriticalAngle | None:
-    """The training angle beyond which a model's `specialisation` stays under `tolerance`.
+    """Find the training angle beyond which a model's `specialisation` stays under a tolerance.
 
-    `errors` are measured on the band opposite the pole, and `null_error` is the variance of the
-    labels there. The estimate interpolates linearly between two angles, and the interval allows
-    two standard errors. If the full-sphere model doesn't halve the null error, it hasn't learned
-    the task, and the answer is None.
+    The estimate interpolates linearly between two angles, and the interval allows two standard
+    errors.
 
-    >>> print(critical_angle([60, 120, 180], [0.04, 0.0, 0.0], null_error=1.0))
-    90° (60° to 120°)
+    Args:
+        angles_deg: The training angles, in degrees. They increase, and end at 180.
+        errors: The errors on the band opposite the pole, with a row for each seed and a column
+            for each angle.
+        null_error: The variance of the labels on that band.
+        test_stderr: The standard error of each error, which is used if there is one seed.
+        tolerance: The specialisation that still counts as general, between 0 and 1.
+
+    Returns:
+        The estimate. It is None if the full-sphere model doesn't halve the null error, and so
+        hasn't learned the task.
+
+    Examples:
+        >>> print(critical_angle([60, 120, 180], [0.04, 0.0, 0.0], null_error=1.0))
+        90° (60° to 120°)
     """
     angles, errors = np.asarray(angles_deg, np.float64), np.atleast_2d(np.asarray(errors, float))
     if angles.ndim != 1 or len(angles) < 2 or not (np.diff(angles) > 0).all() or angles[-1] != 180:
@@ -80,4 +101,5 @@ def critical_angle(
     )
     between = [at + 1, at]
     angle = np.interp(tolerance, mean[between], angles[between]) if at >= 0 else angles[0]
-    return CriticalAngle(float(angle), float(angles[low]) * int(low >= 0), float(angles[high + 1]))
+    specialised = angles[low] if low >= 0 else 0.0
+    return CriticalAngle(float(angle), float(specialised), float(angles[high + 1]))

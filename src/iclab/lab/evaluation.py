@@ -136,6 +136,8 @@ def evaluate_batches(
             if first >= (points := prompts.ys.shape[1]):
                 raise InputError(f"average_from must be below points = {points}, but is {first}")
             series = _measure(prompts, learners, prior, clean, check_causal and count == 0)
+            if names and names != [*series]:
+                raise InputError("the prior knows its posterior for some prompts and not others")
             names[:], classes = series, validation.is_discrete(prompts.ys)
             count += used
             table = np.stack([*series.values()], axis=1)[:used]

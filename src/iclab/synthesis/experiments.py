@@ -18,24 +18,26 @@ REMEDIES = ("untuned", "rule", "ratio", "best", "heads", "undone")
 def _measure(config: Config, case: Case, trained: training.Trained) -> dict[str, Any]:
     """Each field has an entry for each of the configuration's shifts."""
     home = Law(band=(0, case["angle"]))
-    laws = (home.replace(**SHIFTS[name]) for name in config["shifts"])
-    found = [_under_shift(config, case, trained.model, home, law) for law in laws]
+    shifts = (home.replace(**SHIFTS[name]) for name in config["shifts"])
+    found = [_under_shift(config, case, trained.model, home, shifted) for shifted in shifts]
     return {name: [entry[name] for entry in found] for name in found[0]}
 
 
 def _under_shift(
-    config: Config, case: Case, model: Regressor, home: Law, law: Law
+    config: Config, case: Case, model: Regressor, home: Law, shifted: Law
 ) -> dict[str, Any]:
     sizes = config["prompts"], config["base"]["examples"]
-    validation, usual = (part.sample(seed_key(case, "validation"), *sizes) for part in (law, home))
-    exam = Exam.of(seed_key(case, "test"), law, *sizes)
-    xs, ys, _ = exam.prompts
+    validation, usual = (
+        part.sample(seed_key(case, "validation"), *sizes) for part in (shifted, home)
+    )
+    test_set = Exam.of(seed_key(case, "test"), shifted, *sizes)
+    xs, ys, _ = test_set.prompts
 
     # The risk is averaged over the lengths l = 2 to `examples`, so the rule gets their mean.
-    rule = theory.rule_temperature(law, length=1 + sizes[1] / 2)
+    rule = theory.rule_temperature(shifted, length=1 + sizes[1] / 2)
     ratios = temperatures.ratio_temperatures(model, validation, usual)
     # Scores can't reveal the noise, so the ratio borrows the rule's correction.
-    ratio = ratios["self_score"] * rule / law.input_var
+    ratio = ratios["self_score"] * rule / shifted.input_var
     best = temperatures.best_temperature(model, validation)
     heads = temperatures.fit_heads(seed_key(case, "fit"), model, validation, best, config["steps"])
     chosen = {"untuned": 1, "rule": rule, "ratio": ratio if ratio > 0 else 1, "best": best}
@@ -43,14 +45,16 @@ def _under_shift(
     predictions["heads"] = model.predict(xs, ys, heads)
 
     # A control with no temperature: scale the prompt back, and mirror tasks from the far side.
-    scale = np.sqrt(law.input_var)
-    label_scale = scale * law.radius * (-1 if sum(law.band) > 180 else 1)
+    scale = np.sqrt(shifted.input_var)
+    label_scale = scale * shifted.radius * (-1 if sum(shifted.band) > 180 else 1)
     predictions["undone"] = label_scale * model.predict(xs / scale, ys / label_scale)
 
-    terms = exam.split(predictions["untuned"])
-    curve = [exam.split(model.predict(xs, ys, tau)).gap.mean for tau in temperatures.TEMPERATURES]
+    terms = test_set.split(predictions["untuned"])
+    curve = [
+        test_set.split(model.predict(xs, ys, tau)).gap.mean for tau in temperatures.TEMPERATURES
+    ]
     return {
-        **{f"{name}_gap": exam.split(predictions[name]).gap.mean for name in REMEDIES},
+        **{f"{name}_gap": test_set.split(predictions[name]).gap.mean for name in REMEDIES},
         "risk": terms.risk.mean,
         "variance": terms.variance.mean,
         "curve": curve,

@@ -8,10 +8,12 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from iclab.core import checks, gaussian
-from iclab.diversity import sphere
 from iclab.diversity.tasks import Prompts
+from iclab.lab.priors import sphere, sphere_posterior
+from iclab.lab.priors.shifted import Shifted
+from iclab.lab.priors.sphere_regression import SphereRegression
 
-DIM = 3
+DIM = sphere_posterior.DIM
 SHIFTS: dict[str, dict[str, Any]] = {
     "none": {},
     "narrow inputs": {"input_var": 0.25},
@@ -27,10 +29,16 @@ SHIFTS: dict[str, dict[str, Any]] = {
 
 @dataclasses.dataclass(frozen=True)
 class Law:
-    """Labels y = w·x + ε, with w uniform on a `band` of the sphere of this `radius`.
+    """A distribution of prompts with y = w·x + ε: a `lab.Shifted` `lab.SphereRegression`.
 
-    Each coordinate of x is normal, with mean `input_mean` and variance `input_var`. With a band
-    that starts at 0, the defaults are the law that Part IV's models were trained on.
+    With a band that starts at 0, the defaults are what Part IV's models were trained on.
+
+    Args:
+        band: The least and greatest angles from the pole, in degrees, between which w is uniform.
+        radius: The length of w.
+        input_var: The variance of each coordinate of x, which is normal.
+        input_mean: The mean of each coordinate.
+        noise_std: The standard deviation of ε.
     """
 
     band: tuple[float, float] = (0, 180)
@@ -47,12 +55,33 @@ class Law:
         checks.finite_array("input_mean", self.input_mean, ())
         checks.non_negative_scalar("noise_std", self.noise_std)
 
+    def as_prior(self) -> Shifted:
+        """The same distribution as a prior of `lab`, which draws other prompts from a key."""
+        unshifted = SphereRegression(DIM, self.noise_std, self.band, radius=self.radius)
+        return Shifted(unshifted, input_scale=self.input_var**0.5, input_shift=self.input_mean)
+
     def replace(self, **changes: Any) -> "Law":
-        """The same law but for these fields, such as an entry of `SHIFTS`."""
+        """Shift the distribution.
+
+        Args:
+            **changes: New values for some fields, such as an entry of `SHIFTS`.
+
+        Returns:
+            The changed copy.
+        """
         return dataclasses.replace(self, **changes)
 
     def sample(self, key: PRNGKeyArray, count: int, examples: int = 12) -> Prompts:
-        """Prompts in float64. Laws that are given one key share their random numbers."""
+        """Draw prompts. Distributions that are given one key share their random numbers.
+
+        Args:
+            key: Decides every draw.
+            count: The number of prompts.
+            examples: The number of inputs in each.
+
+        Returns:
+            The prompts, in float64.
+        """
         task_key, input_key, noise_key = jax.random.split(key, 3)
         w = np.asarray(sphere.sample_band(task_key, DIM, *self.band, count), np.float64)
         w *= self.radius / np.linalg.norm(w, axis=1, keepdims=True)
