@@ -1,6 +1,7 @@
 """Four kinds of task, each indexed by a point on a sphere."""
 
 import math
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -146,7 +147,8 @@ class SphereRegression(FunctionClass):
             found = sphere_posterior.with_noise(band, radius, noise_std, xs, ys)
         else:
             found, _ = sphere_posterior.without_noise(band, radius, xs, ys)
-        return Predictive(*(part.reshape(shape) if np.ndim(part) else part for part in found))
+        parts: list[Any] = [np.reshape(part, shape) if np.ndim(part) else part for part in found]
+        return Predictive(*parts)
 
     @property
     def _is_noiseless(self) -> bool:
