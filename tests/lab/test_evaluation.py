@@ -70,6 +70,7 @@ def test_least_squares_has_its_known_risk_and_a_wrong_posterior_leaves_a_residua
     assert evaluate(zero, count=4000).residual["it"].agrees_with(0)
     wrong = evaluate(zero, count=4000, believed=PRIOR.replace(noise_std=1.0))
     assert not wrong.residual["it"].agrees_with(0)
+    assert evaluate(zero, posterior=False).residual is None
 
 
 def test_learners_see_the_same_prompts_whatever_another_does_to_them():

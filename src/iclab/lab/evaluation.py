@@ -32,6 +32,7 @@ def evaluate(
     count: int = 2000,
     points: int,
     clean: bool = False,
+    posterior: bool = True,
     believed: Prior | None = None,
     check_causal: bool = True,
     average_from: int = 0,
@@ -49,6 +50,8 @@ def evaluate(
         count: The number of prompts, at least 2.
         points: The number of inputs in a prompt. The last is predicted from one example fewer.
         clean: Measure the risk against the labels without their noise.
+        posterior: Whether to find the posterior, if the prior knows it, and so the gaps. It can
+            take minutes for a large `Pool`, or a `SphereRegression` with little noise.
         believed: The prior whose posterior the gap is measured to, if not `prior`.
         check_causal: Refuse a learner that looks ahead. The test runs it again on about one
             batch, with the prompts' ends exchanged.
@@ -74,7 +77,9 @@ def evaluate(
             prompts = validation.draw(prior, jax.random.fold_in(key, index), size, points)
             yield prompts, min(size, count - first)
 
-    known = prior if believed is None else believed
+    known = None
+    if posterior:
+        known = prior if believed is None else believed
     return evaluate_batches(batches(), learners, known, clean, check_causal, average_from)
 
 
