@@ -67,14 +67,18 @@ versions: $(INSTALLED) $(VENV)/python3.11/.installed $(VENV)/python3.14/.install
 cuda: $(VENV)/cuda/.installed
 	PYTHONPATH=$(VENV)/cuda $(BIN)/pytest --confcutdir tests/cuda tests/cuda/test_*.py $(ARGS)
 
-BENCHMARKS ?= simulate train_classifier train_regressor score tune
+BENCHMARKS ?= simulate time_to_error other_priors train_classifier train_regressor score \
+	hidden_states score_lm_eval tune
 bench: $(PEERS)
-	set -e; for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py; done
+	set -e; for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py $(ARGS); done
 
+# Each of these can also be run alone, and downloads nothing.
+GPU_BENCHMARKS := simulate time_to_error other_priors train_classifier train_regressor score \
+	hidden_states
 gpu: $(PEERS)
 	$(PIP_INSTALL) --constraint requirements.txt --requirement benchmarks/gpu-requirements.txt
 	$(BIN)/python benchmarks/gpu.py parity
-	$(MAKE) bench BENCHMARKS="simulate train_classifier train_regressor score"
+	$(MAKE) bench BENCHMARKS="$(GPU_BENCHMARKS)" ARGS=--offline
 	$(BIN)/python benchmarks/gpu.py paper-model
 
 $(INSTALLED): requirements.txt pyproject.toml

@@ -1,6 +1,8 @@
 """The checks that need a GPU, which `make gpu` runs around the benchmarks."""
 
+import functools
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,9 +12,10 @@ import numpy as np
 import typer
 from tabulate import tabulate
 
+import harness
+import workloads
 from iclab import bayes, diversity, llm, llr, temperature
 from iclab.core import devices, fused, training
-from iclab.llm import subjects
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -42,11 +45,16 @@ def part_four(dtype: str) -> Any:
     return losses(recipe.job(jax.random.key(0), diversity.Problem(), 90), dtype)
 
 
+@functools.cache
+def stand_in() -> tempfile.TemporaryDirectory[str]:
+    folder = tempfile.TemporaryDirectory()
+    harness.apart(workloads.write_stand_in, folder.name)
+    return folder
+
+
 def language_model(dtype: str) -> Any:
-    task = subjects.sciq_sample(4)
-    asked = zip(task.prompts(jax.random.key(0), 6), task.questions, strict=True)
-    model = llm.load(subjects.SMOL, dtype=dtype)
-    return np.concatenate(model.score([(text, [answer.output]) for text, answer in asked], 1.2))
+    subject = workloads.Subject(stand_in().name, offline=True)
+    return np.concatenate(llm.load(subject.model, dtype=dtype).score(subject.requests(4), 1.2))
 
 
 # What is computed, in what type, and how far it may lie from the CPU's float32 over its own size.

@@ -15,8 +15,11 @@ from iclab.core import training
 from iclab.diversity import experiments
 
 SIZES = {
-    "small": experiments.SMALL | {"optimizer": "adamw", "steps": 200},
-    "paper": experiments.PAPER | {"steps": 2},
+    "small model": experiments.SMALL | {"optimizer": "adamw", "steps": 200},
+    "small model with 50 examples": (
+        experiments.SMALL | {"optimizer": "adamw", "examples": 50, "steps": 50}
+    ),
+    "paper's model": experiments.PAPER | {"steps": 2},
 }
 
 
@@ -75,4 +78,4 @@ if __name__ == "__main__":
             "iclab, two side by side": functools.partial(with_iclab, size, 2),
             "transformers' GPT-2": functools.partial(with_gpt2, size, *harness.apart(start, size)),
         }
-        harness.benchmark(f"Part IV, one training step of the {size} model", sides, agree)
+        harness.benchmark(f"Part IV, one training step of the {size}", sides, agree)

@@ -49,6 +49,21 @@ def test_the_plain_pass_is_the_literal_computation_and_each_shortcut_equals_it(o
         np.testing.assert_allclose(found, expected, atol=2e-5, rtol=1e-5)
 
 
+@pytest.mark.parametrize(("length", "every"), [(49, 1), (50, 2), (48, 47)])
+def test_attention_in_blocks_has_the_plain_outputs_and_gradient(length, every):
+    model = scrambled(Architecture(3, 2, 50, 2, 12, 3, 10, causal=True, pre_norm=True))
+    tokens = np.random.default_rng(2).normal(size=(length, 3)).astype(np.float32)
+
+    def outputs_and_gradient(run):
+        gradient = jax.grad(lambda model: jnp.mean(run(model) ** 2))
+        return jax.tree.leaves(jax.jit(lambda model: (run(model), gradient(model)))(model))
+
+    plain = outputs_and_gradient(lambda m: m.forward(tokens, m.scales(TAUS))[::every])
+    found = outputs_and_gradient(lambda m: m(tokens, TAUS, every=every))
+    for ours, expected in zip(found, plain, strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-4, rtol=1e-4)
+
+
 def test_leading_axes_hold_separate_sequences_with_a_hook_or_without():
     model, batch = model_with(causal=True), np.stack([TOKENS, -TOKENS])[None]
     expected = [[forward(model, tokens, np.ones((2, 3)))[::2] for tokens in batch[0]]]

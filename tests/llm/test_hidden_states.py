@@ -28,9 +28,9 @@ def blocks_run(monkeypatch):
     """The number of rows and the size of the cache in each call of a layer."""
     calls, run_block = [], hidden_states.run_block
 
-    def counted(block, x, chunk, cache, temperature):
+    def counted(block, x, chunk, cache, temperature, rows):
         calls.append((len(x), cache[0].shape[1]))
-        return run_block(block, x, chunk, cache, temperature)
+        return run_block(block, x, chunk, cache, temperature, rows)
 
     monkeypatch.setattr(hidden_states, "run_block", counted)
     return calls

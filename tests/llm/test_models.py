@@ -34,6 +34,23 @@ def test_a_score_is_the_same_alone_and_in_any_batch(model):
     assert model.score([]) == []
 
 
+def test_large_requests_skip_work_and_score_the_same(model, monkeypatch):
+    # Long prompts leave few rows of a chunk to be read, and short ones many.
+    requests = [(f"{number}{'#' * 530}", [" a", " cat"]) for number in range(3)]
+    requests += [(f"{PREFIX}{number}", [" sat on the mat"]) for number in range(60)]
+    expected = np.concatenate(model.score(requests))
+    shapes, run_block = set(), decoder.run_block
+
+    def watched(block, x, chunk, cache, temperature, rows):
+        shapes.add((chunk.visible.shape[1] - len(x), rows is None))
+        return run_block(block, x, chunk, cache, temperature, rows)
+
+    monkeypatch.setattr(decoder, "run_block", watched)
+    monkeypatch.setattr("iclab.llm.reader._MANY_NODES", 0)
+    np.testing.assert_allclose(np.concatenate(model.score(requests)), expected, atol=1e-4)
+    assert {(0, True), (0, False), (384, True), (384, False)} <= shapes
+
+
 def test_a_shared_prefix_is_computed_once(model, monkeypatch):
     sizes, run_block = [], decoder.run_block
 

@@ -5,14 +5,27 @@ import math
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 _EPSILON = 1e-5
+_FEWEST_DRAWS = 8192
 
 
 def uniform(key: PRNGKeyArray, shape: tuple[int, ...], bound: float) -> Float[Array, "*shape"]:
-    """Draws between −bound and bound: flat, since XLA compiles that faster for a CPU."""
-    return bound * jax.random.uniform(key, (math.prod(shape),), jnp.float32, -1, 1).reshape(shape)
+    """Draws between −bound and bound."""
+    return jnp.asarray(_uniform(key, shape, bound))
+
+
+def _uniform(key: PRNGKeyArray, shape: tuple[int, ...], bound: float) -> Array | np.ndarray:
+    """Drawn flat, which XLA compiles faster for a CPU, and in NumPy unless the key is traced."""
+    size = math.prod(shape)
+    # Each size takes a compilation. JAX's default generator starts a longer draw in the same way.
+    starts_alike = jax.config.jax_threefry_partitionable  # type: ignore[attr-defined]
+    drawn = max(size, _FEWEST_DRAWS) if starts_alike else size
+    draws = jax.random.uniform(key, (drawn,), jnp.float32, -1, 1)
+    on_host = draws if isinstance(draws, jax.core.Tracer) else np.asarray(draws)
+    return np.float32(bound) * on_host[:size].reshape(shape)
 
 
 class Dense(eqx.Module):
@@ -26,8 +39,9 @@ class Dense(eqx.Module):
         cls, key: PRNGKeyArray, inputs: int, outputs: int, bound: float | None = None
     ) -> "Dense":
         """Weights and biases uniform within 1/√inputs. With a `bound` the biases start at zero."""
-        draws = uniform(key, (inputs + 1, outputs), bound or inputs**-0.5)
-        return cls(draws[:-1], jnp.zeros_like(draws[-1]) if bound else draws[-1])
+        draws = _uniform(key, (inputs + 1, outputs), bound or inputs**-0.5)
+        bias = np.zeros(outputs, np.float32) if bound else draws[-1]
+        return cls(jnp.asarray(draws[:-1]), jnp.asarray(bias))
 
     def __call__(self, x: Float[Array, "*rows inputs"]) -> Float[Array, "*rows outputs"]:
         product = x @ self.weight

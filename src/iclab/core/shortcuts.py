@@ -4,21 +4,24 @@
 2. With one query, it forms no keys or values.
 3. A first layer that reads the embedding as it is composes its maps with the embedding's.
 4. In bfloat16 on a GPU, attention is fused, and never stores its scores.
+5. On a CPU, long causal attention goes a block of queries at a time, and skips later keys.
 """
 
 from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
-from iclab.core import fused, hooks, precision
+from iclab.core import devices, fused, hooks, precision
 from iclab.core.hooks import Hook, unchanged
 
 if TYPE_CHECKING:
     from iclab.core.transformer import Block, Transformer
 
 Heads = Float[Array, "rows heads head_width"]
+_FEWEST_BLOCKED_TOKENS, _QUERY_BLOCKS = 48, 3
 
 
 def forward_each(
@@ -53,15 +56,15 @@ def forward(
             if source is embedded and size.inputs < size.width:
                 projections = _project_tokens(model, block, tokens, step)
             else:
-                projections = source[::step] @ block.query.weight, *_keys_and_values(block, source)
+                projections = _project(block, source, step)
             heads = _attend(block, projections, scales[layer], size.causal, layer_hook, step)
             stream = stream[::step]
         stream = block.update(stream, heads, size, layer_hook)
     return model.read(stream)
 
 
-def _keys_and_values(block: "Block", source: Array) -> tuple[Array, Array]:
-    return source @ block.key, source @ block.value.weight
+def _project(block: "Block", source: Array, step: int) -> tuple[Array, Array, Array]:
+    return source[::step] @ block.query.weight, source @ block.key, source @ block.value.weight
 
 
 def _project_tokens(
@@ -94,11 +97,29 @@ def _attend(
     has_kernel = fused.applies(keys.shape[-1], () if causal else (len(queries), len(keys)))
     if has_kernel and hook is unchanged and step == 1 and precision.in_bfloat16():
         return fused.attend(queries * scales[None, :, None], keys, values, causal=causal)
+    is_long = causal and len(keys) >= _FEWEST_BLOCKED_TOKENS
+    if is_long and hook is unchanged and devices.on_cpu():
+        return _attend_in_blocks(queries * scales[None, :, None], keys, values, step)
     scores = jnp.einsum("qhd,khd->hqk", queries, keys) * scales[:, None, None]
     if causal:
         scores = jnp.where(jnp.tri(len(keys), dtype=bool)[None, ::step], scores, -jnp.inf)
     pattern = hook("pattern", jax.nn.softmax(scores).swapaxes(0, 1))
     return jnp.einsum("qhk,khd->qhd", pattern, values)
+
+
+def _attend_in_blocks(queries: Heads, keys: Heads, values: Heads, step: int) -> Heads:
+    """Causal attention, for queries that hold their scales. Query i is that of token i · step."""
+    queries, keys, values = (rows.swapaxes(0, 1) for rows in (queries, keys, values))
+    tokens = step * np.arange(queries.shape[1])
+    outputs = []
+    for rows in np.array_split(np.arange(len(tokens)), min(_QUERY_BLOCKS, len(tokens))):
+        seen = tokens[rows[-1]] + 1
+        mask = jnp.where(tokens[rows, None] >= np.arange(seen), 0.0, -jnp.inf)
+        scores = queries[:, rows[0] : rows[-1] + 1] @ keys[:, :seen].mT + mask[None]
+        # Softmax, with its division put after the product, where there are fewer numbers.
+        weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
+        outputs.append(weights @ values[:, :seen] / weights.sum(axis=-1, keepdims=True))
+    return jnp.concatenate(outputs, axis=1).swapaxes(0, 1)
 
 
 def _attend_from_last(block: "Block", source: Array, scales: Array, hook: Hook) -> Heads:

@@ -165,12 +165,16 @@ def train_together(
     with (
         tqdm(None, "training", total, initial=done, unit="step", disable=not progress) as bar,
         futures.ThreadPoolExecutor(_threads(jobs)) as pool,
+        futures.ThreadPoolExecutor(1) as helper,
     ):
         try:
+            for run in runs:
+                helper.submit(run.compile_validation)
             for finished in futures.as_completed([pool.submit(work, run) for run in runs]):
                 finished.result()
         finally:
             stop.set()
+            helper.shutdown(cancel_futures=True)
     return [run.trained() for run in runs]
 
 
@@ -351,6 +355,12 @@ class _Run:
                 self.validation[last] = float(validate(state.model))
         self.state, self.seconds = state, self.seconds + (time.perf_counter() - start) / sharing
         return losses
+
+    def compile_validation(self) -> None:
+        """Validate once and drop the result, so that it compiles while the first step does."""
+        if hasattr(self.job.loss, "validate") and self.step < self.job.steps:
+            with jax.default_device(self.device):
+                self.job.loss.validate(self.job.model)
 
     def _next_validation(self) -> int:
         marks = np.linspace(self.identity.get("extends", 0), self.job.steps, _VALIDATIONS + 1)

@@ -182,8 +182,10 @@ class Transformer(eqx.Module):
         size = self.architecture = architecture
         keys = jax.random.split(key, size.layers + 3)
         self.embedding = uniform(keys[0], (size.inputs, size.width), size.inputs**-0.5)
-        positions = _POSITION_STD * gaussian.standard_normal(keys[1], (size.length, size.width))
-        self.positions = positions.astype(jnp.float32) if size.positions else None
+        self.positions = None
+        if size.positions:
+            draws = gaussian.standard_normal(keys[1], (size.length, size.width))
+            self.positions = (_POSITION_STD * draws).astype(jnp.float32)
         hidden = size.hidden if size.feed_forward else None
         self.blocks = [Block(block_key, size.width, hidden, size.norm) for block_key in keys[3:]]
         self.final_norm = LayerNorm.identity(size.width) if size.pre_norm and size.norm else None

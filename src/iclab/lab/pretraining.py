@@ -165,7 +165,9 @@ def trained_network(trained: training.Trained) -> Network:
 
 
 def _optimizer(settings: Any, steps: int) -> Any:
-    return optimizers.one_cycle(settings["optimizer"], steps, settings["learning_rate"], _WARM_UP)
+    return optimizers.stacked_one_cycle(
+        settings["optimizer"], steps, settings["learning_rate"], _WARM_UP
+    )
 
 
 def _going_on(work: training.Job, stored: weights.Stored) -> training.Job:
@@ -198,20 +200,21 @@ def _sample(prior: Prior, points: int) -> Prompts:
         "its random numbers from its key, with jax.random, and compute with jax.numpy"
     )
 
-    def compiled() -> Any:
-        return jax.jit(lambda key: validation.draw(prior, key, count, points))
+    @jax.jit
+    def draw_twice(key: PRNGKeyArray) -> list[Prompts]:
+        return [validation.draw(prior, key, count, points) for _ in range(2)]
 
     try:
-        sampler = compiled()
-        sample = validation.checked_prompts(sampler(key))
+        first, second = draw_twice(key)
     except TypeError as error:
         # A fault that has nothing to do with compiling shows itself here.
         validation.draw(prior, key, count, points)
         raise InputError(f"{advice}. It failed with: {str(error).splitlines()[0]}") from error
+    sample = validation.checked_prompts(first)
     # What NumPy draws while JAX traces becomes a constant, which every step would share.
-    if not all(map(np.array_equal, sample, compiled()(key))):
+    if not all(map(np.array_equal, sample, second)):
         raise InputError(f"{advice}. This one gives other prompts each time for the same key.")
-    if all(map(np.array_equal, sample, sampler(jax.random.key(1)))):
+    if all(map(np.array_equal, sample, draw_twice(jax.random.key(1))[0])):
         raise InputError(f"{advice}. This one gives the same prompts for every key.")
     return sample
 

@@ -13,7 +13,7 @@ from iclab.lab.network import Network
 
 # A model with no positions can read prompts of any length.
 _UNLIMITED = 2**30
-_PEAK_RATES = {"muon": 0.01, "adamw": 0.003}
+_PEAK_RATES = {"muon": 0.02, "adamw": 0.003}
 TRAINING_SETTINGS = ("steps", "batch", "optimizer", "learning_rate", "dtype")
 
 
@@ -26,7 +26,7 @@ class Recipe:
         batch: The number of prompts in a step.
         optimizer: "muon", or "adamw" with its gradient clipped to a norm of 1.
         learning_rate: The peak rate, reached after a twentieth of the steps. It then falls to
-            zero along a cosine. The default is 0.01 for Muon and 0.003 for AdamW.
+            zero along a cosine. The default is 0.02 for Muon and 0.003 for AdamW.
         dtype: "float32", or "bfloat16" for faster products on a device that has them.
         layers: The number of layers.
         width: The width of the residual stream, a multiple of `heads`.
@@ -49,9 +49,9 @@ class Recipe:
     optimizer: str = "muon"
     learning_rate: float | None = None
     dtype: str = "float32"
-    layers: int = 3
+    layers: int = 4
     width: int = 32
-    heads: int = 4
+    heads: int = 2
     hidden: int | None = None
     feed_forward: bool = True
     attention: str = "softmax"

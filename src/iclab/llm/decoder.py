@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from iclab.core import checks, devices, fused
 from iclab.core.precision import full_precision
@@ -17,6 +17,8 @@ from iclab.llm.prefix_tree import Chunk
 Hidden = Float[Array, "tokens width"]
 Heads = Float[Array, "heads tokens head_dim"]
 LayerCache = tuple[Heads, Heads]
+# The only tokens whose outputs are wanted, or None for all.
+Rows = Int[Array | np.ndarray, " rows"] | None
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
@@ -84,13 +86,17 @@ class Attention(eqx.Module):
     head_gains: Float[Array, " heads"] | None = None
 
     def __call__(
-        self, x: Hidden, chunk: Chunk, cache: LayerCache, scale: Float[Array, " heads"]
+        self, x: Hidden, chunk: Chunk, cache: LayerCache, scale: Float[Array, " heads"], rows: Rows
     ) -> tuple[Hidden, LayerCache]:
         queries, keys, values = self.project(x, chunk, scale)
-        all_keys = jnp.concatenate([cache[0], keys], axis=1)
-        all_values = jnp.concatenate([cache[1], values], axis=1)
+        visible = jnp.asarray(chunk.visible)
+        cached = visible.shape[1] - len(x)
+        all_keys = jnp.concatenate([cache[0][:, :cached], keys], axis=1)
+        all_values = jnp.concatenate([cache[1][:, :cached], values], axis=1)
 
-        mixed = self._mix(queries, all_keys, all_values, jnp.asarray(chunk.visible))
+        if rows is not None:
+            queries, visible = queries[:, rows], visible[rows]
+        mixed = self._mix(queries, all_keys, all_values, visible)
 
         if cache[0].size:
             cache = (
@@ -174,12 +180,17 @@ class Block(eqx.Module):
     score_scale: Float[Array, ""]
 
     def add_attention(
-        self, x: Hidden, chunk: Chunk, cache: LayerCache, temperature: Float[Array, " heads"]
+        self,
+        x: Hidden,
+        chunk: Chunk,
+        cache: LayerCache,
+        temperature: Float[Array, " heads"],
+        rows: Rows = None,
     ) -> tuple[Hidden, LayerCache]:
         """The residual stream after attention, and the cache for the next chunk."""
         scale = self.score_scale / temperature
-        attended, cache = self.attention(self.attention_norm(x), chunk, cache, scale)
-        return x + attended, cache
+        attended, cache = self.attention(self.attention_norm(x), chunk, cache, scale, rows)
+        return (x if rows is None else x[rows]) + attended, cache
 
     def add_feed_forward(self, x: Hidden) -> Hidden:
         """The residual stream after the feed-forward sublayer."""
@@ -192,10 +203,15 @@ class Block(eqx.Module):
 @jax.jit
 @functools.partial(jax.checkpoint, policy=jax.checkpoint_policies.dots_with_no_batch_dims_saveable)
 def run_block(
-    block: Block, x: Hidden, chunk: Chunk, cache: LayerCache, temperature: Float[Array, " heads"]
+    block: Block,
+    x: Hidden,
+    chunk: Chunk,
+    cache: LayerCache,
+    temperature: Float[Array, " heads"],
+    rows: Rows = None,
 ) -> tuple[Hidden, LayerCache]:
-    """One layer's output for a chunk, and its cache for the next chunk."""
-    x, cache = block.add_attention(x, chunk, cache, temperature)
+    """One layer's output for a chunk, or for its `rows`, and its cache for the next chunk."""
+    x, cache = block.add_attention(x, chunk, cache, temperature, rows)
     return block.add_feed_forward(x), cache
 
 
@@ -264,13 +280,19 @@ class Decoder(eqx.Module):
         return x + self.position_embedding[chunk.positions]
 
     def __call__(
-        self, chunk: Chunk, cache: list[LayerCache], temperature: Float[Array, "layers heads"]
+        self,
+        chunk: Chunk,
+        cache: list[LayerCache],
+        temperature: Float[Array, "layers heads"],
+        rows: Rows = None,
     ) -> tuple[Hidden, list[LayerCache]]:
-        """The last layer's states for a chunk, and the cache for the next chunk."""
+        """The last layer's states for a chunk, or for its `rows`, and the next chunk's cache."""
         chunk = jax.device_put(chunk)
         x, updated = self.embed(chunk), []
         for block, layer_cache, by_head in zip(self.blocks, cache, temperature, strict=True):
-            x, layer_cache = run_block(block, x, chunk, layer_cache, by_head)
+            is_last = len(updated) == len(self.blocks) - 1
+            wanted = rows if is_last else None
+            x, layer_cache = run_block(block, x, chunk, layer_cache, by_head, wanted)
             updated.append(layer_cache)
         return x, updated
 

@@ -15,7 +15,7 @@ from iclab.core import devices, hooks
 from iclab.core.errors import InputError
 from iclab.core.precision import full_precision
 from iclab.llm import prefix_tree
-from iclab.llm.decoder import Block, Decoder, Hidden, run_block
+from iclab.llm.decoder import Block, Decoder, Hidden, Rows, run_block
 from iclab.llm.prompts import Prompt
 from iclab.llm.reader import Progress
 from iclab.llm.text import TextCodec
@@ -113,12 +113,15 @@ def pooled_states(
     distinct = [copies[tokens][0] for tokens in sorted(copies)]
 
     chunks = (
-        (rows, tree, start, streams)
+        (rows, tree, *read)
         for rows, tree in _trees(sequences, distinct)
-        for start, streams in _read(decoder, tree, sites, by_head)
+        for read in _read(decoder, tree, sites, by_head, last_only=pool == "last")
     )
-    for rows, tree, start, streams in devices.prefetch(chunks):
-        states = np.stack(streams, axis=1)
+    for rows, tree, start, streams, computed in devices.prefetch(chunks):
+        states = np.empty((_CHUNK, *shape), np.float32)
+        for column, stream in enumerate(streams):
+            is_cut = computed is not None and len(stream) == len(computed)
+            states[computed if is_cut else slice(len(stream)), column] = stream
         for row, path in zip(rows, tree.paths, strict=True):
             nodes = path[-1:] if pool == "last" else path
             first, stop = nodes.searchsorted([start, start + _CHUNK])
@@ -173,8 +176,10 @@ def _read(
     tree: prefix_tree.Tree,
     sites: Sequence[str],
     by_head: Float[Array, "layers heads"],
-) -> Iterator[tuple[int, list[Hidden]]]:
-    """Each chunk's first node, and its residual stream at each of `sites`."""
+    last_only: bool,
+) -> Iterator[tuple[int, list[Hidden], Rows]]:
+    """Each chunk's first node, its stream at each of `sites`, and the deepest layer's only rows."""
+    ends, depth = np.unique([path[-1] for path in tree.paths]), depth_of(sites)
     one_chunk = len(tree.tokens) <= _CHUNK
     capacity = 0 if one_chunk else prefix_tree.cache_capacity(int(tree.depths.max()) + 1)
     caches, temperatures = decoder.empty_cache(capacity), list(by_head)
@@ -183,13 +188,16 @@ def _read(
         chunk = jax.device_put(prefix_tree.chunk(tree.tokens[nodes], tree.depths[nodes], capacity))
         x = decoder.embed(chunk)
         seen = {"embedding": x}
-        for layer, block in enumerate(decoder.blocks[: depth_of(sites)]):
-            arguments = block, x, chunk, caches[layer], temperatures[layer]
+        wanted = ends[(ends >= start) & (ends < start + _CHUNK)] - start
+        rows = prefix_tree.few_rows(chunk, wanted) if last_only else None
+        for layer, block in enumerate(decoder.blocks[:depth]):
+            own_rows = rows if layer == depth - 1 else None
+            arguments = block, x, chunk, caches[layer], temperatures[layer], own_rows
             if f"{layer}.attended" in sites:
                 seen[f"{layer}.attended"], _ = _add_attention(*arguments)
             x, caches[layer] = run_block(*arguments)
             seen[f"{layer}.output"] = x
-        yield start, [seen[site] for site in sites]
+        yield start, [seen[site] for site in sites], rows
 
 
 _add_attention = full_precision(jax.jit(Block.add_attention))

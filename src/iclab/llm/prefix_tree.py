@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Int
 # Chunks and caches come in few sizes, so that few shapes are compiled.
 CHUNK_SIZES = (1, 16, 64, 256)
 _SMALLEST_CACHE = 128
+_FEW_ROWS = 32
 
 
 class Tree(NamedTuple):
@@ -35,11 +36,14 @@ class Predictions(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """Consecutive nodes, padded. A node whose slot is past the cache's end is not cached."""
+    """Consecutive nodes, padded. A node whose slot is past the cache's end is not cached.
+
+    A node may see the first `cached` slots of the cache, and the chunk's own nodes.
+    """
 
     tokens: Int[np.ndarray | Array, " size"]
     positions: Int[np.ndarray, " size"]
-    visible: Bool[np.ndarray, "size capacity+size"]
+    visible: Bool[np.ndarray, "size cached+size"]
     slots: Int[np.ndarray, " size"]
 
 
@@ -107,3 +111,19 @@ def chunk(
     in_cache = np.arange(capacity)[None, :] < np.minimum.accumulate(depths)[:, None]
     slots = np.where(in_chunk[real - 1], depths, capacity).astype(np.int32)
     return Chunk(tokens, depths, np.hstack([in_cache, in_chunk]), slots)
+
+
+def trimmed(chunk: Chunk) -> Chunk:
+    """The chunk, without the quarters of the cache that lie past its first node's ancestors."""
+    size = len(chunk.tokens)
+    capacity = chunk.visible.shape[1] - size
+    step = max(_SMALLEST_CACHE, capacity // 4)
+    cached = min(capacity, step * math.ceil(chunk.positions[0] / step))
+    return chunk._replace(visible=np.delete(chunk.visible, slice(cached, capacity), axis=1))
+
+
+def few_rows(chunk: Chunk, wanted: Int[np.ndarray, " nodes"]) -> Int[np.ndarray, " rows"] | None:
+    """The `wanted` rows of a full chunk, padded to one shape, or None if they are not few."""
+    if len(chunk.tokens) < CHUNK_SIZES[-1] or len(wanted) > _FEW_ROWS:
+        return None
+    return np.pad(wanted, (0, _FEW_ROWS - len(wanted))).astype(np.int32)

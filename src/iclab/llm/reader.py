@@ -19,6 +19,8 @@ _CHUNK = prefix_tree.CHUNK_SIZES[-1]
 # Logits are computed for one of these two numbers of rows at a time.
 _FEW_ROWS, _MANY_ROWS = 16, 64
 _NO_TOKEN = -1
+# Skipping unused cache slots and last-layer rows takes more compilations, which this work repays.
+_MANY_NODES = 16 * _CHUNK
 
 
 class Prediction(NamedTuple):
@@ -75,9 +77,8 @@ class Reader:
         found: list[tuple[Array, Array]] = []
         waiting = np.empty((0, self._decoder.embedding.shape[1]), np.float32)
         last = (len(tree.tokens) - 1) // _CHUNK
-        for index, states in enumerate(devices.prefetch(self._read(tree))):
-            here = in_order[slice(*in_order.searchsorted([index * _CHUNK, (index + 1) * _CHUNK]))]
-            waiting = np.vstack([waiting, np.asarray(states)[here % _CHUNK]])
+        for index, (states, here) in enumerate(devices.prefetch(self._read_at(tree, in_order))):
+            waiting = np.vstack([waiting, np.asarray(states)[here]])
             # The output layer is the largest matrix, so it is read for many chunks' rows at once.
             while len(waiting) >= (1 if index == last else _MANY_ROWS):
                 rows = order[len(found) * _MANY_ROWS :][:_MANY_ROWS]
@@ -117,13 +118,30 @@ class Reader:
 
     def _read(self, tree: prefix_tree.Tree, skip: int = 0) -> Iterator[Hidden]:
         """Each chunk's last-layer states. The first `skip` nodes must be in the cache."""
+        for chunk in self._chunks(tree, skip):
+            states, self._cache = self._decoder(chunk, self._cache, self._by_head)
+            yield states
+
+    def _read_at(
+        self, tree: prefix_tree.Tree, nodes: Int[np.ndarray, " nodes"]
+    ) -> Iterator[tuple[Hidden, Int[np.ndarray, " rows"]]]:
+        """For each chunk some last-layer states, and which are those of the sorted `nodes`."""
+        for index, chunk in enumerate(self._chunks(tree, skip=0)):
+            here = (
+                nodes[slice(*nodes.searchsorted([index * _CHUNK, (index + 1) * _CHUNK]))] % _CHUNK
+            )
+            rows = None
+            if len(tree.tokens) >= _MANY_NODES and len(chunk.tokens) == _CHUNK:
+                chunk, rows = prefix_tree.trimmed(chunk), prefix_tree.few_rows(chunk, here)
+            states, self._cache = self._decoder(chunk, self._cache, self._by_head, rows)
+            yield states, here if rows is None else np.arange(len(here))
+
+    def _chunks(self, tree: prefix_tree.Tree, skip: int) -> Iterator[prefix_tree.Chunk]:
         self._reserve(int(tree.depths.max()) + 1)
         self._check_tokens(tree.tokens)
         for start in range(skip, len(tree.tokens), _CHUNK):
             nodes = slice(start, start + _CHUNK)
-            chunk = prefix_tree.chunk(tree.tokens[nodes], tree.depths[nodes], self._capacity)
-            states, self._cache = self._decoder(chunk, self._cache, self._by_head)
-            yield states
+            yield prefix_tree.chunk(tree.tokens[nodes], tree.depths[nodes], self._capacity)
         last_path = max(tree.paths, key=lambda path: path[-1])
         self._cached = tree.tokens[last_path].tolist()
 
