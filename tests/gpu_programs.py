@@ -11,7 +11,7 @@ import numpy as np
 import optax
 
 import tiny_models
-from iclab import bayes, contextual, diversity, llm, llr, synthesis, temperature
+from iclab import bayes, contextual, diversity, lab, llm, llr, synthesis, temperature
 from iclab.contextual import frozen
 from iclab.contextual.experiments import PAPER_PTB
 from iclab.core import optimizers, training
@@ -55,6 +55,7 @@ JOBS = {
     "VI, averaged SGD": lambda: word_model(
         optimizer="averaged sgd", softmaxes=3, dropout=PAPER_PTB.dropout, spread=5.0, slowness=1.0
     ),
+    "laboratory": lambda: lab.job(KEY, lab.MarkovChains(3), points=32, layers=1, dropout=0.1),
     "closing chapter": heads_of_a_regressor,
 }
 

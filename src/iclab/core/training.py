@@ -321,8 +321,8 @@ class _Run:
             return
         self.versions = versions.continued(stored.path, recorded, self.versions)
         if extending:
-            earlier = stored.fill(self.state._replace(optimizer=None, losses=None))
-            losses = self.state.losses.at[:step].set(stored.arrays["losses"])
+            earlier = stored.fill(self.state._replace(optimizer=None, losses=jnp.zeros(step)))
+            losses = self.state.losses.at[:step].set(earlier.losses)
             self.state = earlier._replace(optimizer=self.state.optimizer, losses=losses)
         else:
             self.state = stored.fill(self.state)

@@ -250,7 +250,7 @@ def _normalised(who: str, log_probs: np.ndarray) -> np.ndarray:
     return np.asarray(log_probs - totals)
 
 
-def _check_finite(who: str, is_finite: np.ndarray) -> None:
+def _check_finite(who: str, is_finite: Any) -> None:
     if not is_finite.all():
         entries = np.flatnonzero(~is_finite.all(axis=0)).tolist()
         raise InputError(f"{who} returned NaN or infinity at the entries k = {entries}")

@@ -131,7 +131,7 @@ class Network(eqx.Module):
         return self.encoding.predictions(outputs)
 
 
-_forward = eqx.filter_jit(Network.forward)
+_forward: Any = eqx.filter_jit(Network.forward)
 
 
 def _in_batches(model: Network, xs: np.ndarray, ys: np.ndarray, temperature: Array) -> np.ndarray:

@@ -289,9 +289,9 @@ class Decoder(eqx.Module):
         """The last layer's states for a chunk, or for its `rows`, and the next chunk's cache."""
         chunk = jax.device_put(chunk)
         x, updated = self.embed(chunk), []
-        for block, layer_cache, by_head in zip(self.blocks, cache, temperature, strict=True):
-            is_last = len(updated) == len(self.blocks) - 1
-            wanted = rows if is_last else None
+        layers = zip(self.blocks, cache, temperature, strict=True)
+        for depth, (block, layer_cache, by_head) in enumerate(layers, start=1):
+            wanted = rows if depth == len(self.blocks) else None
             x, layer_cache = run_block(block, x, chunk, layer_cache, by_head, wanted)
             updated.append(layer_cache)
         return x, updated

@@ -125,5 +125,5 @@ def _predict(
         seen = np.concatenate([seen, examples[..., k, None, :]], axis=-2)
         # R has the same XᵀX and Xᵀy in fewer rows, which keeps the time linear in the points.
         if seen.shape[-2] > 2 * seen.shape[-1]:
-            seen = np.linalg.qr(seen, mode="r")
+            seen = np.asarray(np.linalg.qr(seen, mode="r"))
     return predictions

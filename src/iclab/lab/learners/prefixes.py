@@ -16,7 +16,7 @@ Rule = Callable[[np.ndarray, np.ndarray, np.ndarray], Any]
 
 def over_prefixes(rule: Rule, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
     """``rule(examples, labels, query)`` for each k, on a whole batch of checked prompts."""
-    batch = (slice(None),) * (ys.ndim - 1)
+    batch: Any = (slice(None),) * (ys.ndim - 1)
     answers = [rule(xs[*batch, :k], ys[..., :k], xs[*batch, k]) for k in range(ys.shape[-1])]
     return np.stack(answers, axis=ys.ndim - 1)
 
