@@ -41,7 +41,7 @@ def test_the_first_experiment_runs_as_written_and_finds_what_the_page_says(tmp_p
     (tmp_path / "waves.py").write_text(script)
     report, table = (output(*shlex.split(line)) for line in blocks("first-experiment", "bash"))
 
-    risks = dict(re.findall(r"(?m)^(\D+?)  +(\S+) ±", report))
+    risks = dict(re.findall(r"(?m)^([a-z ]+?)  +(\S+) ±", report))
     assert len(risks) == 3
     assert min(risks, key=lambda name: float(risks[name])) == "transformer"
     assert (tmp_path / "waves.png").read_bytes().startswith(b"\x89PNG")
