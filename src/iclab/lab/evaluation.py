@@ -80,7 +80,7 @@ def evaluate(
     known = None
     if posterior:
         known = prior if believed is None else believed
-    return evaluate_batches(batches(), learners, known, clean, check_causal, average_from)
+    return _evaluate_batches(batches(), learners, known, clean, check_causal, average_from)
 
 
 def evaluate_on(
@@ -117,16 +117,16 @@ def evaluate_on(
             rows = np.arange(first, first + size) % count
             yield jax.tree.map(lambda part, at=rows: part[at], prompts), min(size, count - first)
 
-    return evaluate_batches(batches(), learners, prior, clean, check_causal, average_from)
+    return _evaluate_batches(batches(), learners, prior, clean, check_causal, average_from)
 
 
-def evaluate_batches(
+def _evaluate_batches(
     batches: Iterable[tuple[Prompts, int]],
     learners: Mapping[str, Learner],
     prior: Prior | None,
     clean: bool,
     check_causal: bool,
-    average_from: int = 0,
+    average_from: int,
 ) -> Report:
     """The report on checked batches, each with the number of its first prompts that count."""
     _check_learners(learners)

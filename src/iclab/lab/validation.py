@@ -88,13 +88,19 @@ def examples(xs: Any, ys: Any) -> tuple[Any, Any]:
     return xs, ys
 
 
-def regression_examples(xs: Any, ys: Any, dim: int | None = None) -> tuple[Any, Any]:
-    """`examples` in float64, which must be vectors, of `dim` if it is given, with numbers."""
+def vector_examples(xs: Any, ys: Any, dim: int | None = None) -> tuple[Any, Any]:
+    """`examples` whose inputs must be vectors, of `dim` if it is given."""
     xs, ys = examples(xs, ys)
     if has_tokens(xs, ys):
         raise InputError("regression needs inputs of shape (count, points, dim), and not tokens")
     if dim not in (None, xs.shape[-1]):
         raise InputError(f"the inputs must have dimension {dim}, but xs has shape {xs.shape}")
+    return xs, ys
+
+
+def regression_examples(xs: Any, ys: Any, dim: int | None = None) -> tuple[Any, Any]:
+    """`vector_examples` in float64."""
+    xs, ys = vector_examples(xs, ys, dim)
     return xs.astype(np.float64), ys.astype(np.float64)
 
 

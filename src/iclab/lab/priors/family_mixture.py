@@ -299,9 +299,7 @@ def _infer(mixture: FamilyMixture, xs: Array, ys: Array) -> _Inference:
 
 
 def _checked_examples(xs: Inputs, ys: Labels) -> tuple[Array, Array]:
-    inputs, labels = validation.examples(xs, ys)
-    if validation.has_tokens(inputs, labels):
-        raise InputError("regression needs inputs of shape (count, points, dim), and not tokens")
+    inputs, labels = validation.vector_examples(xs, ys)
     return jnp.asarray(inputs, float), jnp.asarray(labels, float)
 
 
