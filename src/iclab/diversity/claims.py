@@ -52,7 +52,21 @@ def far_curve(result: Result, **case: Any) -> tuple[np.ndarray, float, np.ndarra
     Returns:
         The errors by seed and angle, the null error, and the errors' standard errors.
     """
-    errors, null, stderr = (by_angle(result, f"far{f}", **case) for f in ("", "_null", "_stderr"))
+    return band_curve(result, "far", **case)
+
+
+def band_curve(result: Result, band: str, **case: Any) -> tuple[np.ndarray, float, np.ndarray]:
+    """Read a sweep's errors on any set of test tasks that it stores.
+
+    Args:
+        result: A sweep over training angles.
+        band: The set's name, such as "far" or "cap".
+        **case: The setting or the pool, if the sweep has several.
+
+    Returns:
+        The errors by seed and angle, the null error, and the errors' standard errors.
+    """
+    errors, null, stderr = (by_angle(result, band + f, **case) for f in ("", "_null", "_stderr"))
     return errors, float(null.mean()), stderr
 
 
@@ -128,8 +142,16 @@ def _changes(result: Result) -> dict[str, dict[str, Any]]:
     }
 
 
-def _critical_angles(result: Result, setting: str) -> Float[np.ndarray, " seeds"]:
-    """Each seed's own critical angle, or NaN if it has none inside the sweep."""
+def seed_angles(result: Result, setting: str) -> Float[np.ndarray, " seeds"]:
+    """Find each seed's own critical angle.
+
+    Args:
+        result: A sweep over settings and training angles.
+        setting: One of its settings.
+
+    Returns:
+        The angles, with NaN for a seed that has none inside the sweep.
+    """
     errors, null, _ = far_curve(result, setting=setting)
     found = (transition.critical_angle(result.config["grid"]["angle"], row, null) for row in errors)
     return np.array([angle.angle if angle and angle.low else np.nan for angle in found])
@@ -144,7 +166,7 @@ def _ratio_angles(result: Result, setting: str) -> Float[np.ndarray, " seeds"]:
 
 
 def _shifts(
-    result: Result, field: str, measure: _SeedAngles = _critical_angles
+    result: Result, field: str, measure: _SeedAngles = seed_angles
 ) -> tuple[str, list[np.ndarray]]:
     """How far each setting that changes a field moves each seed's angle, in words and in degrees.
 
@@ -292,18 +314,23 @@ def _depth(result: Result) -> Finding:
 class _OtherTask:
     """Each of the three kinds of task has a transition short of the whole sphere: the model of the
     narrowest cap is specialised, and that of the widest cap under 180° is general. If even the
-    narrowest is general, the sweep has missed any transition, and can't tell."""
+    narrowest is general, the sweep has missed any transition, and can't tell. Jointly drawn
+    networks have the authors' pole, whose far band is nearly the zero function, so they are tested
+    on the whole sphere."""
 
     kind: str
     clause: str
+    band: str = "far"
 
     def __call__(self, result: Result) -> Finding:
         names = [n for n, changes in _changes(result).items() if changes.get("kind") == self.kind]
         if not names:
             return _finding(result, "not in this sweep", _UNKNOWN, clause=self.clause)
-        if (found := stored_angle(result, setting=names[0])) is None or not found.low:
+        curve = band_curve(result, self.band, setting=names[0])
+        found = transition.critical_angle(result.config["grid"]["angle"], *curve)
+        if found is None or not found.low:
             return _finding(result, _NO_ANGLE, _UNKNOWN, clause=self.clause)
-        mean, stderr = transition.specialisation(*far_curve(result, setting=names[0])).at([0, -2])
+        mean, stderr = transition.specialisation(*curve).at([0, -2])
         ends = Estimate([1, -1] * (mean - transition.TOLERANCE), stderr)
         return _finding(result, f"critical angle {found}", ends, clause=self.clause)
 

@@ -67,6 +67,31 @@ def estimate_errors(w: ArrayLike, prompts: Prompts, examples: int) -> Float[np.n
     return (predicted - prompts.clean[:, examples]) ** 2
 
 
+def arc(
+    first: ArrayLike, second: ArrayLike, fraction: float
+) -> Float[np.ndarray, "*batch parameters"]:
+    """Go part of the way from one unit task to another, along the great circle through both.
+
+    Args:
+        first: A unit vector, or many along leading axes.
+        second: Another for each, which is not opposite to it.
+        fraction: The share of the angle between them to turn through.
+
+    Returns:
+        The unit vectors that are reached.
+
+    Examples:
+        >>> arc([1.0, 0.0], [0.0, 1.0], fraction=1 / 3).round(3).tolist()
+        [0.866, 0.5]
+    """
+    first, second = np.asarray(first, np.float64), np.asarray(second, np.float64)
+    cosine = np.sum(first * second, axis=-1, keepdims=True)
+    # In half turns, since sinc(t) = sin(πt)/(πt), which stays defined for equal tasks.
+    angle = np.arccos(np.clip(cosine, -1, 1)) / np.pi
+    near, far = (share * np.sinc(share * angle) for share in (1 - fraction, fraction))
+    return np.asarray((near * first + far * second) / np.sinc(angle))
+
+
 def implied_task(
     key: PRNGKeyArray, model: Regressor, xs: ArrayLike, ys: ArrayLike, queries: int = 50
 ) -> tuple[Float[np.ndarray, "*batch dim"], Float[np.ndarray, "*batch"]]:

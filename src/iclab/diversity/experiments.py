@@ -10,6 +10,7 @@ from iclab.core import training
 from iclab.core.experiments import Case, Config, TrainingExperiment, seed_key
 from iclab.diversity import baselines, evaluation
 from iclab.diversity.evaluation import BANDS, FAR_BAND
+from iclab.diversity.models import Regressor
 from iclab.diversity.pretraining import Recipe, task_pool
 from iclab.diversity.tasks import Problem
 
@@ -34,15 +35,30 @@ def job(config: Config, case: Case) -> training.Job:
     return recipe.job(seed_key(case, "training"), problem, case["angle"], case.get("pool") or None)
 
 
-def _measure_ends(config: Config, case: Case, trained: training.Trained) -> dict[str, Any]:
-    """The last position's error on new tasks, from the cap and from the opposite band."""
+def band_errors(
+    config: Config, case: Case, model: Regressor, **bands: tuple[float, float]
+) -> dict[str, Any]:
+    """The last position's error on new tasks from each named band, and the band's null error."""
     problem, _ = setup(config, case.get("setting", "base"))
     found = {}
-    for name, band in {"cap": (0, case["angle"]), "far": FAR_BAND}.items():
+    for name, band in bands.items():
         prompts = evaluation.band_prompts(seed_key(case, name), problem, band, config["tested"])
-        found[name], found[f"{name}_stderr"] = evaluation.errors(trained.model, prompts).at(-1)
+        found[name], found[f"{name}_stderr"] = evaluation.errors(model, prompts).at(-1)
         found[f"{name}_null"] = prompts.clean.var()
-    return _rounded(found)
+    return rounded(found)
+
+
+def radius_errors(config: Config, case: Case, model: Regressor) -> list[float]:
+    """The last position's error on tasks from the cap, scaled to each of `RADII`."""
+    (problem, _), key, cap = setup(config), seed_key(case, "cap"), (0, case["angle"])
+    count = config["tested"] // 4
+    scaled = (evaluation.band_prompts(key, problem, cap, count, radius) for radius in RADII)
+    return [evaluation.errors(model, prompts).mean[-1] for prompts in scaled]
+
+
+def measure_ends(config: Config, case: Case, trained: training.Trained) -> dict[str, Any]:
+    """The errors on the training cap and on the far band."""
+    return band_errors(config, case, trained.model, cap=(0, case["angle"]), far=FAR_BAND)
 
 
 def _measure_bands(config: Config, case: Case, trained: training.Trained) -> dict[str, Any]:
@@ -50,7 +66,7 @@ def _measure_bands(config: Config, case: Case, trained: training.Trained) -> dic
     key, count = seed_key(case, "bands"), config["tested_per_band"]
     prompts = (evaluation.band_prompts(key, problem, band, count) for band in BANDS)
     bands = [evaluation.errors(trained.model, band).mean[-1] for band in prompts]
-    return _measure_ends(config, case, trained) | _rounded({"bands": bands})
+    return measure_ends(config, case, trained) | rounded({"bands": bands})
 
 
 def _measure_transition(config: Config, case: Case, trained: training.Trained) -> dict[str, Any]:
@@ -58,7 +74,6 @@ def _measure_transition(config: Config, case: Case, trained: training.Trained) -
     key, count, last = seed_key(case, "cap"), config["tested"], problem.examples - 1
     inside = evaluation.band_prompts(key, problem, cap, count)
     fits = (baselines.least_squares(inside.xs[:, :k], inside.ys[:, :k]) for k in range(last + 1))
-    scaled = (evaluation.band_prompts(key, problem, cap, count // 4, radius) for radius in RADII)
 
     tasks = np.asarray(
         problem.tasks(seed_key(case, "far tasks"), *FAR_BAND, config["tested_by_bayes"])
@@ -76,15 +91,16 @@ def _measure_transition(config: Config, case: Case, trained: training.Trained) -
         "least_squares": [
             evaluation.estimate_errors(w, inside, k).mean() for k, w in enumerate(fits)
         ],
-        "radii": [evaluation.errors(model, prompts).mean[-1] for prompts in scaled],
+        "radii": radius_errors(config, case, model),
         # The mean over queries in closed form, since these prompts are few.
         "bayes_far": np.mean(np.sum((bayes - tasks) ** 2, axis=1)),
     }
-    return _measure_bands(config, case, trained) | _rounded(found)
+    return _measure_bands(config, case, trained) | rounded(found)
 
 
-def _measure_phase(config: Config, case: Case, trained: training.Trained) -> dict[str, Any]:
-    found, (problem, _) = _measure_ends(config, case, trained), setup(config)
+def measure_phase(config: Config, case: Case, trained: training.Trained) -> dict[str, Any]:
+    """With a pool, also the error on its own tasks, and its Bayes estimator's on new ones."""
+    found, (problem, _) = measure_ends(config, case, trained), setup(config)
     if case["pool"] == FRESH:
         return found
     pool = task_pool(seed_key(case, "training"), problem, case["angle"], case["pool"])
@@ -94,7 +110,7 @@ def _measure_phase(config: Config, case: Case, trained: training.Trained) -> dic
         seed_key(case, "cap"), problem, (0, case["angle"]), config["tested"]
     )
     lookup = baselines.pool_posterior_mean(new.xs[:, :-1], new.ys[:, :-1], pool, problem.noise_std)
-    return found | _rounded(
+    return found | rounded(
         {
             "seen": evaluation.errors(trained.model, seen).mean[-1],
             "pool_bayes": evaluation.estimate_errors(lookup, new, problem.examples - 1).mean(),
@@ -102,21 +118,23 @@ def _measure_phase(config: Config, case: Case, trained: training.Trained) -> dic
     )
 
 
-def _rounded(found: dict[str, Any]) -> dict[str, Any]:
+def rounded(found: dict[str, Any]) -> dict[str, Any]:
+    """Four significant digits of each measurement."""
     digits = np.vectorize(lambda value: float(f"{value:.4g}"))
     return {name: digits(values) for name, values in found.items()}
 
 
-def _config(base: Config, tested: int, seeds: int, grid: Config, **more: Any) -> Config:
+def sweep(base: Config, tested: int, seeds: int, grid: Config, **more: Any) -> Config:
+    """A configuration that trains a model for each case, and tests it on `tested` prompts."""
     return {"grid": {**grid, "seed": [*range(seeds)]}, "base": base, "tested": tested, **more}
 
 
 def _settings(base: Config, tested: int, seeds: int, angles: list[int], changes: Config) -> Config:
     grid = {"setting": ["base", *changes], "angle": angles}
-    return _config(base, tested, seeds, grid, settings=changes, tested_per_band=tested // 16)
+    return sweep(base, tested, seeds, grid, settings=changes, tested_per_band=tested // 16)
 
 
-PAPER = dataclasses.asdict(Problem()) | dataclasses.asdict(Recipe())
+PAPER = dataclasses.asdict(Problem()) | Recipe().settings
 SMALL = PAPER | {"dim": 3, "examples": 12, "layers": 2, "width": 32, "heads": 4, "hidden": 64}
 SMALL |= {"optimizer": "muon", "learning_rate": 0.01, "batch": 64, "steps": 6000}
 QUICK = PAPER | {"dim": 2, "examples": 3, "layers": 1, "width": 4, "heads": 1, "hidden": 4}
@@ -144,11 +162,11 @@ EXPERIMENTS = (
         "diversity-transition",
         "Train on caps of every size, and test on every band, length and radius",
         {
-            "quick": _config(QUICK, 32, 1, {"angle": [90]}, tested_per_band=8, tested_by_bayes=2),
-            "book": _config(
+            "quick": sweep(QUICK, 32, 1, {"angle": [90]}, tested_per_band=8, tested_by_bayes=2),
+            "book": sweep(
                 SMALL, 4000, 3, {"angle": _ANGLES}, tested_per_band=250, tested_by_bayes=200
             ),
-            "paper": _config(
+            "paper": sweep(
                 PAPER, 32_000, 3, {"angle": _ANGLES}, tested_per_band=32_000, tested_by_bayes=2000
             ),
         },
@@ -159,15 +177,15 @@ EXPERIMENTS = (
         "diversity-phases",
         "Train on finite pools of tasks from caps of several sizes",
         {
-            "quick": _config(QUICK, 32, 1, {"pool": [4], "angle": [90]}, threshold=None),
-            "book": _config(
+            "quick": sweep(QUICK, 32, 1, {"pool": [4], "angle": [90]}, threshold=None),
+            "book": sweep(
                 SMALL,
                 4000,
                 1,
                 {"pool": [4, 16, 64, 256, 2048, FRESH], "angle": [30, 75, 120, 150, 180]},
                 threshold=None,
             ),
-            "paper": _config(
+            "paper": sweep(
                 PAPER,
                 32_000,
                 4,
@@ -176,7 +194,7 @@ EXPERIMENTS = (
             ),
         },
         job,
-        _measure_phase,
+        measure_phase,
     ),
     TrainingExperiment(
         "diversity-settings",

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,21 +18,26 @@ from iclab.lab.priors.pool import Pool
 from iclab.lab.protocols import Prior
 
 SHIPPED_ANGLES = range(15, 181, 15)
+OPTIMIZERS = ("adamw", "muon", "constant muon")
+# Folding in 0 or 1 would give one of the two keys that a prior splits off for its prompts.
+_DROPOUT_STREAM = 2
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """How a model is built and trained. The defaults are the paper's.
+    """How a model is built and trained. The defaults are the paper's, but with no dropout.
 
     Args:
         steps: The number of steps, at least 20.
         batch: The number of new prompts in a step.
-        optimizer: "adamw", at a constant rate, or "muon", whose rate warms up and then falls.
+        optimizer: "adamw", at a constant rate, "muon", whose rate warms up and then falls, or
+            "constant muon".
         learning_rate: The constant rate, or the peak.
         layers: The number of layers.
         width: The width of the residual stream, a multiple of `heads`.
         heads: The number of attention heads in a layer.
         hidden: The width of the feed-forward sublayers.
+        dropout: The probability that training drops an activation. The authors' code has 0.1.
     """
 
     steps: int = 58_000
@@ -42,13 +48,22 @@ class Recipe:
     width: int = 128
     heads: int = 8
     hidden: int = 512
+    dropout: float = 0.0
 
     def __post_init__(self) -> None:
-        if self.optimizer not in ("adamw", "muon"):
-            raise InputError(f"optimizer must be 'adamw' or 'muon', but got {self.optimizer!r}")
+        if self.optimizer not in OPTIMIZERS:
+            raise InputError(f"optimizer must be one of {OPTIMIZERS}, but got {self.optimizer!r}")
         for name, least in {"steps": 20, "batch": 1}.items():
             object.__setattr__(self, name, checks.count(name, getattr(self, name), least))
         checks.positive_array("learning_rate", self.learning_rate)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The fields, as a checkpoint records them. One without dropout doesn't name it."""
+        fields = dataclasses.asdict(self)
+        if not self.dropout:
+            del fields["dropout"]
+        return fields
 
     def regressor(self, key: PRNGKeyArray, problem: Problem) -> Regressor:
         """Build an untrained model.
@@ -60,7 +75,8 @@ class Recipe:
         Returns:
             The model.
         """
-        sizes = {name: getattr(self, name) for name in ("layers", "width", "heads", "hidden")}
+        names = ("layers", "width", "heads", "hidden", "dropout")
+        sizes = {name: getattr(self, name) for name in names}
         return Regressor(key, problem.dim, problem.examples, **sizes)
 
     def job(
@@ -88,7 +104,7 @@ class Recipe:
             data_key,
             self.steps,
             {
-                "recipe": dataclasses.asdict(self),
+                "recipe": self.settings,
                 "problem": dataclasses.asdict(problem),
                 "half_angle_deg": half_angle_deg,
                 "pool": pool,
@@ -147,7 +163,12 @@ class _Loss(data_parallel.MeanLoss):
     points: int
 
     def draw(self, model: Regressor, key: PRNGKeyArray) -> tuple[Array, ...]:
-        return tuple(self.prior.sample(key, count=self.batch, points=self.points))
+        xs, ys = self.prior.sample(key, count=self.batch, points=self.points)
+        if not model.transformer.architecture.dropout:
+            return xs, ys
+        # A key for each prompt, so that what is dropped doesn't depend on the microbatches.
+        keys = jax.random.split(jax.random.fold_in(key, _DROPOUT_STREAM), self.batch)
+        return xs, ys, jax.random.key_data(keys)
 
     def mean(self, model: Regressor, rows: tuple[Array, ...]) -> Float[Array, ""]:
         return microbatches.batch_loss(model, _squared_error, self.numbers_per_row(model), *rows)
@@ -156,8 +177,14 @@ class _Loss(data_parallel.MeanLoss):
         return model.transformer.architecture.length * model.transformer.architecture.width
 
 
-def _squared_error(model: Regressor, xs: Array, ys: Array) -> Float[Array, ""]:
-    return jnp.mean((jax.vmap(model)(xs, ys) - ys) ** 2)
+def _squared_error(
+    model: Regressor, xs: Array, ys: Array, dropout_keys: Array | None = None
+) -> Float[Array, ""]:
+    def predict(xs: Array, ys: Array, key: PRNGKeyArray | None) -> Array:
+        return model.network.forward(xs, ys, key=key)
+
+    keys = None if dropout_keys is None else jax.random.wrap_key_data(dropout_keys)
+    return jnp.mean((jax.vmap(predict)(xs, ys, keys) - ys) ** 2)
 
 
 # One optimiser object for all jobs, so that they share compilations.
@@ -165,6 +192,8 @@ def _squared_error(model: Regressor, xs: Array, ys: Array) -> Float[Array, ""]:
 def _optimizer(name: str, steps: int, rate: float) -> optax.GradientTransformation:
     if name == "adamw":
         return optax.adamw(rate, weight_decay=0.01)
+    if name == "constant muon":
+        return optax.contrib.muon(rate)
     return optimizers.one_cycle("muon", steps, rate, warm_up=0.05)
 
 

@@ -31,7 +31,7 @@ class Problem:
     """A `lab.SphereRegression` with a length of prompt and no band. The defaults are the paper's.
 
     Args:
-        kind: "linear", "logistic", "relu-separate" or "relu-joint", as that class defines them.
+        kind: One of `KINDS`, such as "linear" or "logistic", as that class defines them.
         dim: The dimension of an input, which is standard normal.
         examples: The number of inputs in a prompt, which `lab` calls `points`.
         noise_std: The standard deviation of the noise.

@@ -1,4 +1,4 @@
-"""Four kinds of task, each indexed by a point on a sphere."""
+"""Several kinds of task, each indexed by a point on a sphere."""
 
 import math
 from typing import Any
@@ -16,7 +16,7 @@ from iclab.lab.priors import sphere, sphere_posterior
 from iclab.lab.priors.functions import FunctionClass, linear_values, relu_values, with_noise
 from iclab.lab.protocols import Inputs, Labels, Predictive, Prompts
 
-KINDS = ("linear", "logistic", "relu-separate", "relu-joint")
+KINDS = ("linear", "logistic", "relu-separate", "relu-joint", "relu-joint-axis")
 # The spread of n standard normal inputs exceeds √n by more than this less than once in a million.
 _SPREAD_MARGIN = 7
 
@@ -36,7 +36,8 @@ class SphereRegression(FunctionClass):
             and 0 elsewhere. The ReLU kinds have y = v·relu(Ux) + ε with a square U, and a task
             is U's rows followed by v. "relu-separate" draws U and v from a band each.
             "relu-joint" draws them as one vector, of length √2. For both, the pole is the network
-            relu(x₁).
+            relu(x₁). "relu-joint-axis" is "relu-joint" with the pole on the first axis, as in the
+            authors' code. There v is 0, so the tasks near both poles have labels near 0.
         radius: Multiplies every task.
 
     Examples:
@@ -87,6 +88,8 @@ class SphereRegression(FunctionClass):
             w = from_band(key, matrix + self.dim)
             first, second = w[:, 0] - w[:, matrix], w[:, 0] + w[:, matrix]
             tasks = (2**0.5 * w).at[:, 0].set(first).at[:, matrix].set(second)
+        elif self.kind == "relu-joint-axis":
+            tasks = 2**0.5 * from_band(key, matrix + self.dim)
         else:
             tasks = from_band(key, self.dim)
         return self.radius * tasks
