@@ -11,6 +11,7 @@ from iclab.contextual import frozen_experiments
 from iclab.core import claims, results, tables
 from iclab.diversity import claims as diversity_claims
 from iclab.diversity import experiments as diversity_experiments
+from iclab.diversity import long_experiments
 from iclab.foundations import experiments as foundations_experiments
 from iclab.llm import claims as llm_claims
 from iclab.llm import experiments as llm_experiments
@@ -33,6 +34,7 @@ EXPERIMENTS = {
         *bayes_experiments.EXPERIMENTS,
         *llr_experiments.EXPERIMENTS,
         *diversity_experiments.EXPERIMENTS,
+        *long_experiments.EXPERIMENTS,
         *llm_experiments.EXPERIMENTS,
         *tuning_experiments.EXPERIMENTS,
         *rival_experiments.EXPERIMENTS,

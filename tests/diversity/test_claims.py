@@ -6,6 +6,7 @@ import pytest
 
 from iclab.core import claims, results
 from iclab.diversity.claims import RULES
+from iclab.diversity.long_experiments import FIFTY
 
 HOLDS, DIFFERS, UNSURE = "reproduced at smaller scale", "differs", "inconclusive"
 IN_PART = "reproduced in part"
@@ -18,14 +19,13 @@ def judged(claim, load=None):
 
 
 def rerun(change, seeds=3, **settings):
-    """Loads a stored sweep as if it had been run with 50 examples and found what `change` says."""
+    """Loads a stored sweep as if it had these seeds and settings, and found what `change` says."""
 
     def load(name):
         result = results.load(name)
-        config = result.config | {"base": result.config["base"] | {"examples": 50}}
-        config["grid"] = config["grid"] | {"seed": [*range(seeds)]}
+        config = result.config | {"grid": result.config["grid"] | {"seed": [*range(seeds)]}}
         if "settings" in config:
-            config["settings"] = config["settings"] | {"d = 5": {"dim": 5}} | settings
+            config["settings"] = config["settings"] | settings
         first = [row for row in result.rows if row["seed"] == 0]
         rows = [row | {"seed": seed} for row in first for seed in range(seeds)]
         rows = [row | change(row) for row in rows]
@@ -40,7 +40,10 @@ def general_from(base, floor=0.003, **settings):
     def change(row):
         first = settings.get(row.get("setting", "").replace("-", "_").replace(" ", ""), base)
         first = first[row["seed"]] if isinstance(first, list) else first
-        return {"far": floor if row["angle"] >= first else 0.9, "far_null": 1, "far_stderr": 1e-4}
+        error = floor if row["angle"] >= first else 0.9
+        # The rule for these networks must not read their far band.
+        band = "sphere" if row.get("setting") == "relu-joint-axis" else "far"
+        return {"far": 0.9, band: error, f"{band}_null": 1, f"{band}_stderr": 1e-4}
 
     return change
 
@@ -103,7 +106,7 @@ CASES = [
     ("D8", general_from(135), HOLDS),
     ("D8", general_from(180), DIFFERS),
     ("D8", general_from(135, logistic=180), IN_PART),
-    ("D8", general_from(135, relu_joint=60), UNSURE),
+    ("D8", general_from(135, relu_joint_axis=30), UNSURE),
     ("D9", lambda row: {"cap": 0.01, "radii": [0.02] * 6}, HOLDS),
     ("D9", lambda row: {"cap": 0.01, "radii": [0.04, *[0.02] * 5]}, DIFFERS),
 ]
@@ -125,5 +128,9 @@ def test_a_dimension_with_a_longer_prompt_decides_nothing(angle):
 
 
 def test_a_revised_rule_owns_to_hindsight_only_on_the_runs_that_came_before_it():
-    assert judged("D6").hindsight
-    assert not judged("D6", rerun(general_from(135))).hindsight
+    def at_another_size(name):
+        result = results.load(name)
+        return dataclasses.replace(result, config=result.config | {"base": FIFTY})
+
+    assert judged("D3").hindsight
+    assert not judged("D3", at_another_size).hindsight

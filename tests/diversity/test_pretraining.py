@@ -1,3 +1,5 @@
+import dataclasses
+
 import equinox as eqx
 import jax
 import numpy as np
@@ -48,8 +50,9 @@ def test_jobs_of_different_angles_share_a_compilation(pool):
     assert len(traces) == 1
 
 
-def test_a_batch_taken_in_microbatches_has_the_loss_and_gradient_of_the_whole(monkeypatch):
-    job = RECIPE.job(KEY, PROBLEM, 90)
+@pytest.mark.parametrize("dropout", [0.0, 0.3])
+def test_a_batch_in_microbatches_has_the_loss_and_gradient_of_the_whole(monkeypatch, dropout):
+    job = dataclasses.replace(RECIPE, dropout=dropout).job(KEY, PROBLEM, 90)
 
     def loss_and_gradient():
         def tripled(model):
@@ -60,11 +63,43 @@ def test_a_batch_taken_in_microbatches_has_the_loss_and_gradient_of_the_whole(mo
     whole, cuts, mean_loss = loss_and_gradient(), [], microbatches.mean_loss
     monkeypatch.setattr(microbatches, "_NUMBERS", 1200)
     monkeypatch.setattr(
-        microbatches, "mean_loss", lambda *a: cuts.append(a[-1].shape) or mean_loss(*a)
+        microbatches, "mean_loss", lambda *a: cuts.append(a[3].shape) or mean_loss(*a)
     )
     for found, expected in zip(loss_and_gradient(), whole, strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
     assert cuts == [(4, 8, 4)]
+
+
+def test_dropout_acts_in_training_alone_and_leaves_the_prompts_as_they_were(tmp_path):
+    plain, dropped = (
+        dataclasses.replace(RECIPE, steps=20, dropout=rate).job(KEY, PROBLEM, 90)
+        for rate in (0.0, 0.3)
+    )
+    xs, ys, keys = dropped.loss.draw(dropped.model, KEY)
+    np.testing.assert_array_equal(ys, plain.loss.draw(plain.model, KEY)[1])
+    assert len(np.unique(keys, axis=0)) == RECIPE.batch
+    without = float(np.mean((dropped.model.predict(xs, ys) - ys) ** 2))
+    assert float(eqx.filter_jit(plain.loss)(plain.model, KEY)) == pytest.approx(without, rel=1e-5)
+    assert float(eqx.filter_jit(dropped.loss)(dropped.model, KEY)) != pytest.approx(
+        without, rel=1e-3
+    )
+
+    training.train(dropped, tmp_path / "model", progress=False)
+    assert diversity.load(tmp_path / "model").transformer.architecture.dropout == 0.3
+
+
+def test_constant_muon_takes_steps_of_one_size_where_muons_shrink():
+    def last_over_first(optimizer):
+        job = dataclasses.replace(RECIPE, steps=20, optimizer=optimizer).job(KEY, PROBLEM, 90)
+        weights, sizes, update = np.eye(2, dtype=np.float32), [], jax.jit(job.optimizer.update)
+        state = job.optimizer.init(weights)
+        for _ in range(job.steps):
+            step, state = update(weights, state, weights)
+            sizes.append(np.linalg.norm(step))
+        return sizes[-1] / sizes[1]
+
+    assert last_over_first("constant muon") == pytest.approx(1, rel=0.01)
+    assert last_over_first("muon") < 0.05
 
 
 def test_a_pool_of_one_task_is_learned_in_the_weights(tmp_path):
@@ -91,7 +126,8 @@ def test_the_papers_model_has_its_size_and_a_gradient():
     [
         (lambda: RECIPE.job(KEY, PROBLEM, 190), "between 0° and 180°"),
         (lambda: RECIPE.job(KEY, PROBLEM, 90, pool=0), "pool"),
-        (lambda: diversity.Recipe(optimizer="sgd"), "'adamw' or 'muon'"),
+        (lambda: diversity.Recipe(optimizer="sgd"), "one of .*'muon'.* got 'sgd'"),
+        (lambda: diversity.Recipe(dropout=1.0).job(KEY, PROBLEM, 90), "dropout must be"),
         (lambda: diversity.load(100), "nor one of 15, 30"),
         (lambda: RECIPE.regressor(KEY, PROBLEM).predict(np.ones((5, 2)), np.ones(5)), "up to 4"),
     ],

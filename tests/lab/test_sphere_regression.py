@@ -15,6 +15,7 @@ LABELS = {
     "logistic": lambda w, x: float(w @ x > 0),
     "relu-separate": lambda w, x: w[9:] @ np.maximum(w[:9].reshape(3, 3) @ x, 0),
     "relu-joint": lambda w, x: w[9:] @ np.maximum(w[:9].reshape(3, 3) @ x, 0),
+    "relu-joint-axis": lambda w, x: w[9:] @ np.maximum(w[:9].reshape(3, 3) @ x, 0),
 }
 CAP, NOISY_CAP = SphereRegression(3, band=(0, 60)), SphereRegression(3, 0.5, (0, 60))
 
@@ -48,6 +49,15 @@ def test_a_networks_layers_lie_in_their_bands():
     w = np.asarray(SphereRegression(3, 0, (40, 50), "relu-joint").sample_tasks(KEY, 100))
     np.testing.assert_allclose((w**2).sum(axis=1), 2, rtol=1e-5)
     assert (abs(np.degrees(np.arccos((w[:, 0] + w[:, 9]) / 2)) - 45) <= 5).all()
+
+
+def test_about_the_first_axis_joint_networks_vanish_at_both_poles():
+    w = np.asarray(SphereRegression(3, 0, (40, 50), "relu-joint-axis").sample_tasks(KEY, 100))
+    np.testing.assert_allclose((w**2).sum(axis=1), 2, rtol=1e-5)
+    assert (abs(np.degrees(np.arccos(w[:, 0] / 2**0.5)) - 45) <= 5).all()
+    for pole in (0, 180):
+        prior = SphereRegression(3, 0, (pole, pole), "relu-joint-axis")
+        np.testing.assert_allclose(sample(prior, 5, 12).ys, 0, atol=1e-5)
 
 
 def test_the_settings_may_be_traced():

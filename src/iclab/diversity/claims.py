@@ -200,7 +200,8 @@ def _switches(result: Result) -> Finding:
 
 
 def _sharp(result: Result) -> Finding:
-    """Somewhere the error on the far band falls tenfold within 30° of training angle."""
+    """Somewhere the error on the far band falls tenfold within 30° of training angle. Three seeds
+    left this undecided, and we then added three more."""
     angles, errors = np.array(result.config["grid"]["angle"]), by_angle(result, "far")
     gaps = angles - angles[:, None]
     narrower, wider = np.nonzero((gaps > 0) & (gaps <= 30))
@@ -215,14 +216,14 @@ def _sharp(result: Result) -> Finding:
 def _noise(result: Result) -> Finding:
     """Seed by seed, adding noise and changing nothing else raises the critical angle."""
     ours, shifts = _shifts(result, "noise_std")
-    return _finding(result, ours, *shifts, clause="up, by specialisation", revised=True)
+    return _finding(result, ours, *shifts, clause="up, by specialisation")
 
 
 def _noise_by_ratio(result: Result) -> Finding:
     """It also raises the angle beyond which the error on the far band stays under three times that
     of the full-sphere model."""
     ours, shifts = _shifts(result, "noise_std", _ratio_angles)
-    return _finding(result, ours, *shifts, clause="up, by the ratio of errors", revised=True)
+    return _finding(result, ours, *shifts, clause="up, by the ratio of errors")
 
 
 def _short_prompts(result: Result, general: bool) -> tuple[str, Float[np.ndarray, "seeds angles"]]:
@@ -289,13 +290,13 @@ def _phases(result: Result) -> Finding:
     memorises = [excess("cap", fewest, 180)]
     specialises = [-excess("cap", most, narrowest), excess("far", most, narrowest)]
     generalises = [-excess("cap", most, 180), -excess("far", most, 180)]
-    return _finding(result, ours, *memorises, *specialises, *generalises, revised=True)
+    return _finding(result, ours, *memorises, *specialises, *generalises)
 
 
 def _unmoved(result: Result, field: str) -> Finding:
     ours, shifts = _shifts(result, field)
     margins = (_SAME_ANGLE + sign * shift for shift in shifts for sign in (1, -1))
-    return _finding(result, ours, *margins, revised=True)
+    return _finding(result, ours, *margins)
 
 
 def _dimension(result: Result) -> Finding:
@@ -349,19 +350,19 @@ def _radii(result: Result) -> Finding:
 _OTHER_TASKS = (
     _OtherTask("logistic", "logistic"),
     _OtherTask("relu-separate", "ReLU, drawn separately"),
-    _OtherTask("relu-joint", "ReLU, drawn jointly, about another pole than the authors'"),
+    _OtherTask("relu-joint-axis", "ReLU, drawn jointly", band="sphere"),
 )
 RULES = (
-    Rule("D1", "diversity-transition", "the-transition", _switches),
-    Rule("D1", "diversity-transition", "the-transition", _sharp),
-    Rule("D2", "diversity-settings", "the-transition", _noise),
-    Rule("D2", "diversity-settings", "the-transition", _noise_by_ratio),
+    Rule("D1", "diversity-fifty", "the-transition", _switches),
+    Rule("D1", "diversity-fifty", "the-transition", _sharp),
+    Rule("D2", "diversity-variants", "the-transition", _noise),
+    Rule("D2", "diversity-variants", "the-transition", _noise_by_ratio),
     Rule("D3", "diversity-transition", "the-transition", _specialists_win),
     Rule("D3", "diversity-transition", "the-transition", _generalists_tie),
     Rule("D4", "diversity-transition", "the-transition", _beats_bayes),
-    Rule("D5", "diversity-phases", "phase-diagram", _phases),
-    Rule("D6", "diversity-settings", "phase-diagram", _dimension),
-    Rule("D7", "diversity-settings", "phase-diagram", _depth),
-    *(Rule("D8", "diversity-settings", "phase-diagram", judge) for judge in _OTHER_TASKS),
-    Rule("D9", "diversity-transition", "the-transition", _radii),
+    Rule("D5", "diversity-pools", "phase-diagram", _phases),
+    Rule("D6", "diversity-variants", "phase-diagram", _dimension),
+    Rule("D7", "diversity-variants", "phase-diagram", _depth),
+    *(Rule("D8", "diversity-kinds", "phase-diagram", judge) for judge in _OTHER_TASKS),
+    Rule("D9", "diversity-fifty", "the-transition", _radii),
 )

@@ -1,4 +1,4 @@
-"""Part IV's experiments on prompts as long as the paper's, with three seeds."""
+"""Part IV's experiments on prompts as long as the paper's, with three seeds or more."""
 
 from typing import Any
 
@@ -111,7 +111,7 @@ EXPERIMENTS = (
         "Train on caps with the paper's 50 examples, and test on the far band and at other radii",
         {
             "quick": sweep(QUICK, 32, 1, {"angle": [90]}),
-            "book": sweep(FIFTY, 4000, 3, {"angle": _ANGLES[2:]}),
+            "book": sweep(FIFTY, 4000, 6, {"angle": _ANGLES[2:]}),
             "paper": sweep(PAPER, 32_000, 3, {"angle": _ANGLES}),
         },
         job,
