@@ -126,7 +126,7 @@ def test_the_papers_model_has_its_size_and_a_gradient():
     [
         (lambda: RECIPE.job(KEY, PROBLEM, 190), "between 0° and 180°"),
         (lambda: RECIPE.job(KEY, PROBLEM, 90, pool=0), "pool"),
-        (lambda: diversity.Recipe(optimizer="sgd"), "one of .*'muon'.* got 'sgd'"),
+        (lambda: diversity.Recipe(optimizer="sgd"), "'adamw', 'muon', 'constant muon'.* 'sgd'"),
         (lambda: diversity.Recipe(dropout=1.0).job(KEY, PROBLEM, 90), "dropout must be"),
         (lambda: diversity.load(100), "nor one of 15, 30"),
         (lambda: RECIPE.regressor(KEY, PROBLEM).predict(np.ones((5, 2)), np.ones(5)), "up to 4"),

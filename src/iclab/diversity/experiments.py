@@ -139,7 +139,7 @@ SMALL = PAPER | {"dim": 3, "examples": 12, "layers": 2, "width": 32, "heads": 4,
 SMALL |= {"optimizer": "muon", "learning_rate": 0.01, "batch": 64, "steps": 6000}
 QUICK = PAPER | {"dim": 2, "examples": 3, "layers": 1, "width": 4, "heads": 1, "hidden": 4}
 QUICK |= {"batch": 4, "steps": 20}
-_ANGLES = [*range(15, 181, 15)]
+ANGLES = [*range(15, 181, 15)]
 _KINDS = ("logistic", "relu-separate", "relu-joint")
 _BOOK_SETTINGS: Config = {
     "noise": {"noise_std": 0.5},
@@ -149,10 +149,13 @@ _BOOK_SETTINGS: Config = {
     "1,500 steps": {"steps": 1500},
     "18,000 steps": {"steps": 18_000},
 }
-_PAPER_SETTINGS: Config = {
+PAPER_VARIANTS: Config = {
     "noise": {"noise_std": 0.5},
     **{f"d = {dim}": {"dim": dim} for dim in (3, 5, 20)},
     **{f"{layers} layers": {"layers": layers} for layers in (2, 3)},
+}
+_PAPER_SETTINGS: Config = {
+    **PAPER_VARIANTS,
     **{kind: {"kind": kind, "dim": 10 if kind == "logistic" else 3} for kind in _KINDS},
     "14,500 steps": {"steps": 14_500},
 }
@@ -164,10 +167,10 @@ EXPERIMENTS = (
         {
             "quick": sweep(QUICK, 32, 1, {"angle": [90]}, tested_per_band=8, tested_by_bayes=2),
             "book": sweep(
-                SMALL, 4000, 3, {"angle": _ANGLES}, tested_per_band=250, tested_by_bayes=200
+                SMALL, 4000, 3, {"angle": ANGLES}, tested_per_band=250, tested_by_bayes=200
             ),
             "paper": sweep(
-                PAPER, 32_000, 3, {"angle": _ANGLES}, tested_per_band=32_000, tested_by_bayes=2000
+                PAPER, 32_000, 3, {"angle": ANGLES}, tested_per_band=32_000, tested_by_bayes=2000
             ),
         },
         job,
@@ -189,7 +192,7 @@ EXPERIMENTS = (
                 PAPER,
                 32_000,
                 4,
-                {"pool": [*(2**power for power in range(2, 12)), FRESH], "angle": _ANGLES},
+                {"pool": [*(2**power for power in range(2, 12)), FRESH], "angle": ANGLES},
                 threshold=0.01,
             ),
         },
@@ -202,7 +205,7 @@ EXPERIMENTS = (
         {
             "quick": _settings(QUICK, 32, 1, [90], {"relu-joint": {"kind": "relu-joint"}}),
             "book": _settings(SMALL, 8000, 1, [60, 105, 120, 135, 150, 165, 180], _BOOK_SETTINGS),
-            "paper": _settings(PAPER, 32_000, 3, _ANGLES, _PAPER_SETTINGS),
+            "paper": _settings(PAPER, 32_000, 3, ANGLES, _PAPER_SETTINGS),
         },
         job,
         _measure_bands,

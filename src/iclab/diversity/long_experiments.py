@@ -9,8 +9,10 @@ from iclab.core import training
 from iclab.core.experiments import Case, Config, TrainingExperiment, seed_key
 from iclab.diversity import baselines, evaluation
 from iclab.diversity.experiments import (
+    ANGLES,
     FRESH,
     PAPER,
+    PAPER_VARIANTS,
     QUICK,
     SMALL,
     band_errors,
@@ -71,19 +73,13 @@ def _quick_setting(changes: Config) -> Config:
 # Fifty examples and a query. The heads, the batch and the rate gave the full-sphere model its
 # least error for the time, among the few that were tried, on a seed that no experiment uses.
 FIFTY = SMALL | {"examples": 51, "heads": 2, "batch": 16, "steps": 3000, "learning_rate": 0.004}
-_ANGLES = [*range(15, 181, 15)]
 _LENGTHS = {f"{count} examples": {"examples": count + 1} for count in LENGTHS}
-_NOISE: Config = {"base": {}, "noise": {"noise_std": 0.5}}
-_BOOK_VARIANTS = (
-    _NOISE
-    | {f"d = {dim}": {"dim": dim} for dim in (5, 10)}
-    | {f"{layers} layers": {"layers": layers} for layers in (3, 4)}
-)
-_PAPER_VARIANTS = (
-    _NOISE
-    | {f"d = {dim}": {"dim": dim} for dim in (3, 5, 20)}
-    | {f"{layers} layers": {"layers": layers} for layers in (2, 3)}
-)
+_BOOK_VARIANTS: Config = {
+    "base": {},
+    "noise": {"noise_std": 0.5},
+    **{f"d = {dim}": {"dim": dim} for dim in (5, 10)},
+    **{f"{layers} layers": {"layers": layers} for layers in (3, 4)},
+}
 _BOOK_KINDS = {kind: {"kind": kind} for kind in ("logistic", "relu-separate", "relu-joint-axis")}
 _PAPER_KINDS = {
     kind: {"kind": kind, "dim": 10 if kind == "logistic" else 3} for kind in _BOOK_KINDS
@@ -111,8 +107,8 @@ EXPERIMENTS = (
         "Train on caps with the paper's 50 examples, and test on the far band and at other radii",
         {
             "quick": sweep(QUICK, 32, 1, {"angle": [90]}),
-            "book": sweep(FIFTY, 4000, 6, {"angle": _ANGLES[2:]}),
-            "paper": sweep(PAPER, 32_000, 3, {"angle": _ANGLES}),
+            "book": sweep(FIFTY, 4000, 6, {"angle": ANGLES[2:]}),
+            "paper": sweep(PAPER, 32_000, 3, {"angle": ANGLES}),
         },
         job,
         _measure_radii,
@@ -122,8 +118,8 @@ EXPERIMENTS = (
         "Find the critical angle with 12, 25, 50 and 100 examples",
         {
             "quick": _quick_setting({"examples": 3}),
-            "book": _settings(FIFTY, 2000, _ANGLES[5:], _LENGTHS),
-            "paper": _settings(PAPER | {"dim": 3}, 32_000, _ANGLES, _LENGTHS),
+            "book": _settings(FIFTY, 2000, ANGLES[5:], _LENGTHS),
+            "paper": _settings(PAPER | {"dim": 3}, 32_000, ANGLES, _LENGTHS),
         },
         job,
         measure_ends,
@@ -157,7 +153,7 @@ EXPERIMENTS = (
         {
             "quick": _quick_setting({"noise_std": 0.5}),
             "book": _settings(FIFTY, 4000, [90, 105, 120, 135, 150, 180], _BOOK_VARIANTS),
-            "paper": _settings(PAPER, 32_000, _ANGLES, _PAPER_VARIANTS),
+            "paper": _settings(PAPER, 32_000, ANGLES, {"base": {}} | PAPER_VARIANTS),
         },
         job,
         measure_ends,
@@ -168,7 +164,7 @@ EXPERIMENTS = (
         {
             "quick": _quick_setting({"kind": "relu-joint-axis"}),
             "book": _settings(FIFTY, 8000, [30, 75, 120, 165, 180], _BOOK_KINDS),
-            "paper": _settings(PAPER, 32_000, _ANGLES, _PAPER_KINDS),
+            "paper": _settings(PAPER, 32_000, ANGLES, _PAPER_KINDS),
         },
         job,
         _measure_kind,
