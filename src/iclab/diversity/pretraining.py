@@ -38,6 +38,7 @@ class Recipe:
         heads: The number of attention heads in a layer.
         hidden: The width of the feed-forward sublayers.
         dropout: The probability that training drops an activation. The authors' code has 0.1.
+        norm: Whether the model has LayerNorm.
     """
 
     steps: int = 58_000
@@ -49,6 +50,7 @@ class Recipe:
     heads: int = 8
     hidden: int = 512
     dropout: float = 0.0
+    norm: bool = True
 
     def __post_init__(self) -> None:
         if self.optimizer not in OPTIMIZERS:
@@ -59,10 +61,12 @@ class Recipe:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The fields, as a checkpoint records them. One without dropout doesn't name it."""
+        """The fields, as a checkpoint records them. `dropout` and `norm` appear only if changed."""
         fields = dataclasses.asdict(self)
         if not self.dropout:
             del fields["dropout"]
+        if self.norm:
+            del fields["norm"]
         return fields
 
     def regressor(self, key: PRNGKeyArray, problem: Problem) -> Regressor:
@@ -75,7 +79,7 @@ class Recipe:
         Returns:
             The model.
         """
-        names = ("layers", "width", "heads", "hidden", "dropout")
+        names = ("layers", "width", "heads", "hidden", "dropout", "norm")
         sizes = {name: getattr(self, name) for name in names}
         return Regressor(key, problem.dim, problem.examples, **sizes)
 

@@ -1,4 +1,4 @@
-"""The rule for the claim about language models."""
+"""The rules for the claim about language models."""
 
 import numpy as np
 from scipy import special
@@ -8,7 +8,9 @@ from iclab.core.estimates import Estimate
 from iclab.core.results import Result
 from iclab.llm.subjects import NAMES
 from iclab.llm.sweeps import Sweep
-from iclab.llm.tasks import SCIQ_NOISE
+
+# In points of exact match. It is about the least that SciQ's 580 questions can resolve.
+LEAST_GAIN = 2.0
 
 
 def panel(result: Result, model: str, shots: int, noise: float) -> Sweep:
@@ -20,39 +22,74 @@ def panel(result: Result, model: str, shots: int, noise: float) -> Sweep:
     return Sweep(np.array(result.config["temperatures"]), *metrics)
 
 
-def _best_gain(gains: Estimate, degrees: int) -> Estimate:
-    """A margin for "some gain is positive". Bonferroni's bound allows for picking the best."""
+def noisy_sweep(result: Result, model: str) -> Sweep:
+    """A model's sweep in ``sciq-random`` or ``sciq-nearest``. Its samples are the draws."""
+    metrics = (result.values(metric, model=model) for metric in ("exact_match", "nll"))
+    return Sweep(np.array(result.config["temperatures"]), *metrics)
+
+
+def noise_effect(result: Result, model: str, metric: str) -> Estimate:
+    """What the noise adds to "exact_match" or "nll" at τ = 1 in those experiments, draw by draw."""
+    sweep = noisy_sweep(result, model)
+    noisy = getattr(sweep, metric)[:, sweep.baseline]
+    return Estimate.of(noisy - result.values(f"clean_{metric}", model=model))
+
+
+def best_gain_interval(gains: Estimate, degrees: int) -> tuple[float, float]:
+    """A 95% interval for the largest true gain. Bonferroni's bound allows for picking the best."""
     lucky = special.stdtrit(degrees, 1 - (1 - CONFIDENCE) / (2 * np.size(gains.mean)))
     low = np.max(gains.mean - lucky * gains.stderr)
-    # To deny the claim, every gain must be negative, so that end needs no allowance.
+    # The upper end is too low only if that of the truly best gain is, so it needs no allowance.
     high = np.max(gains.mean + half_width(degrees) * gains.stderr)
-    return margin_between(float(low), float(high), degrees)
+    return float(low), float(high)
 
 
-def _another_temperature_helps(result: Result) -> Finding:
-    """With 6 demonstrations at 60% noise, each model has a higher exact match at some other
-    temperature on the grid than at τ = 1, paired by draw. The interval's lower end allows for
-    having picked the best of them, by Bonferroni's bound. The claim fails for a model whose every
-    other temperature is worse."""
+def _in_points(share: Estimate) -> Estimate:
+    return Estimate(100 * share.mean, 100 * share.stderr)
+
+
+def _finding(result: Result, clause: str) -> Finding:
     models, degrees = result.config["grid"]["model"], len(result.seeds) - 1
     margins, found = [], []
     for model in models:
-        sweep = panel(result, model, 6, SCIQ_NOISE)
+        sweep = noisy_sweep(result, model)
         others = sweep.temperatures != 1
-        gains = sweep._replace(exact_match=100 * sweep.exact_match).change("exact_match").at(others)
-        margins.append(_best_gain(gains, degrees))
-        best = np.argmax(gains.mean)
-        temperature = sweep.temperatures[others][best]
-        found.append(f"{NAMES.get(model, model)} {gains.at(best):+.1f} at τ = {temperature:g}")
+        gains = _in_points(sweep.change("exact_match").at(others))
+        low, high = best_gain_interval(gains, degrees)
+        margins.append(margin_between(low - LEAST_GAIN, high - LEAST_GAIN, degrees))
+        effect = _in_points(noise_effect(result, model, "exact_match"))
+        found.append(
+            f"{NAMES.get(model, model)}, {effect:+.1f} points from the noise, and {low:+.1f} to "
+            f"{high:+.1f} from the best other temperature"
+        )
+    taus = result.config["temperatures"]
     return Finding(
-        f"best change in exact match, in points: {'; '.join(found)}",
-        f"{len(result.seeds)} draws of {result.config['questions']} questions, after random "
-        f"demonstrations; {', '.join(NAMES.get(model, model) for model in models)}",
+        "; ".join(found),
+        f"{result.config['all_questions']} questions in {len(result.seeds)} draws, "
+        f"{len(taus)} temperatures from {min(taus):g} to {max(taus):g}",
         margins,
         at_paper_scale=result.scale == "paper" and any("llama-2-7b" in m.lower() for m in models),
         degrees=degrees,
-        hindsight=True,
+        clause=clause,
     )
 
 
-RULES = (Rule("T11", "sciq-panels", "noisy-demonstrations", _another_temperature_helps),)
+def _helps_after_random(result: Result) -> Finding:
+    """After 6 random demonstrations at 60% noise, each model's exact match is more than 2 points
+    higher at some other temperature on the grid than at τ = 1, paired by draw. The interval's lower
+    end allows for having picked the best, by Bonferroni's bound. The claim fails for a model whose
+    every gain is under 2 points. The rule needs such a least gain, since no run can rule out every
+    gain however small at temperatures close to 1. It was fixed before this run, but after a coarser
+    sweep on a third of the questions had found no gain."""
+    return _finding(result, "after random demonstrations")
+
+
+def _helps_after_nearest(result: Result) -> Finding:
+    """The same holds after each question's 6 nearest demonstrations, by TF-IDF."""
+    return _finding(result, "after nearest demonstrations")
+
+
+RULES = (
+    Rule("T11", "sciq-random", "noisy-demonstrations", _helps_after_random),
+    Rule("T11", "sciq-nearest", "noisy-demonstrations", _helps_after_nearest),
+)

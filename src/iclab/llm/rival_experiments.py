@@ -17,6 +17,7 @@ from iclab.llm.comparing.demonstrations import as_fluent_as_neighbours
 from iclab.llm.examples import Example
 from iclab.llm.exams import Exam
 from iclab.llm.models import LanguageModel
+from iclab.llm.retrieval import nearest_exam
 from iclab.llm.subjects import GPT2, LLAMA
 
 # The arms that fit temperatures, by their trusted share and whether the floor is per token.
@@ -52,28 +53,6 @@ def _filtered(arm: str, model: LanguageModel, task: tasks.Task) -> list[Example]
     fluency = Asker(model, task.template, MAX_ANSWER_TOKENS).fluency(task.pool)
     kept = as_fluent_as_neighbours(tfidf.Tfidf.fit(inputs)(inputs), fluency)
     return list(itertools.compress(task.pool, kept))
-
-
-def nearest_exam(model: LanguageModel, task: tasks.Task, shots: int, draws: int) -> Exam:
-    """Each question after its own nearest rows of the pool, by TF-IDF, with the nearest last.
-
-    Args:
-        model: The model whose window the prompts must suit.
-        task: The pool and the questions.
-        shots: The number of demonstrations in a prompt.
-        draws: The number of groups in which the questions are graded.
-
-    Returns:
-        The prompts and their answers, in the order of the questions.
-    """
-    pool, questions = ([each.input for each in part] for part in (task.pool, task.questions))
-    vectors, asker = tfidf.Tfidf.fit(pool), Asker(model, task.template, MAX_ANSWER_TOKENS)
-    neighbours = tfidf.nearest(vectors(questions), vectors(pool), shots)
-    answers: list[tuple[str, str]] = [
-        (asker.prompt([task.pool[index] for index in order[::-1]], question.input), question.output)
-        for question, (order, _) in zip(task.questions, neighbours, strict=True)
-    ]
-    return Exam(answers, draws)
 
 
 def _grades(model: LanguageModel, exam: Exam, temperatures: Any) -> dict[str, np.ndarray]:

@@ -19,7 +19,8 @@ GPT2, SMOL, LLAMA = (
     "HuggingFaceTB/SmolLM2-135M",
     "meta-llama/Llama-2-7b-hf",
 )
-NAMES = {GPT2: "GPT-2", SMOL: "SmolLM2-135M", LLAMA: "Llama-2-7B"}
+SMOL_360M = "HuggingFaceTB/SmolLM2-360M"
+NAMES = {GPT2: "GPT-2", SMOL: "SmolLM2-135M", SMOL_360M: "SmolLM2-360M", LLAMA: "Llama-2-7B"}
 
 sciq = functools.cache(tasks.sciq)
 

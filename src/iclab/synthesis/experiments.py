@@ -76,14 +76,39 @@ def _config(base: Config, seeds: int, angles: list[int], prompts: int, steps: in
     }
 
 
+def _without_norm(config: Config) -> Config:
+    """The same seeds, prompts and training, with no LayerNorm and no shift of the tasks.
+
+    The closing chapter blames LayerNorm for the rule's failure on wide inputs, and the position
+    vectors for its failure on narrow ones. So it predicts that here the best temperature is at
+    least 2 for wide inputs, where the rule says 4, but still above 1/2 for narrow ones.
+    """
+    kept = ("none", "narrow inputs", "wide inputs", "some noise", "much noise")
+    shifts = [shift for shift in config["shifts"] if shift in kept]
+    return config | {"base": config["base"] | {"norm": False}, "shifts": shifts}
+
+
+_QUICK = _config(part_four.QUICK, 1, [60], 16, 2) | {"shifts": ["none", "some noise"]}
+
 EXPERIMENTS = (
     TrainingExperiment(
         "shifted-transformers",
         "Shift the inputs, noise and tasks of Part IV's models, and tune their temperature",
         {
-            "quick": _config(part_four.QUICK, 1, [60], 16, 2) | {"shifts": ["none", "some noise"]},
+            "quick": _QUICK,
             "book": _config(part_four.SMALL, 5, [60, 180], 2000, 200),
             "paper": _config(part_four.PAPER, 3, [60, 180], 8000, 1000),
+        },
+        part_four.job,
+        _measure,
+    ),
+    TrainingExperiment(
+        "shifted-without-norm",
+        "Shift the inputs and noise of the same models, built without LayerNorm",
+        {
+            "quick": _without_norm(_QUICK),
+            "book": _without_norm(_config(part_four.SMALL, 5, [180], 2000, 200)),
+            "paper": _without_norm(_config(part_four.PAPER, 3, [180], 8000, 1000)),
         },
         part_four.job,
         _measure,
