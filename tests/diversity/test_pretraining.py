@@ -88,6 +88,15 @@ def test_dropout_acts_in_training_alone_and_leaves_the_prompts_as_they_were(tmp_
     assert diversity.load(tmp_path / "model").transformer.architecture.dropout == 0.3
 
 
+@pytest.mark.parametrize("norm", [True, False])
+def test_only_a_model_without_layer_norm_follows_a_huge_prompts_scale(tmp_path, norm):
+    job = dataclasses.replace(RECIPE, steps=20, norm=norm).job(KEY, PROBLEM, 90)
+    training.train(job, tmp_path / "model", progress=False)
+    model, (xs, ys) = diversity.load(tmp_path / "model"), job.loss.draw(job.model, KEY)
+    large, larger = (model.predict(scale * xs, scale * ys).std() for scale in (1e3, 1e4))
+    assert larger / large == pytest.approx(1 if norm else 10, rel=0.05)
+
+
 def test_constant_muon_takes_steps_of_one_size_where_muons_shrink():
     def last_over_first(optimizer):
         job = dataclasses.replace(RECIPE, steps=20, optimizer=optimizer).job(KEY, PROBLEM, 90)
