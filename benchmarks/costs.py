@@ -73,6 +73,17 @@ def swept(config: Config, case: Case) -> float:
     return read(case, len(config["temperatures"]) * (shots + config["questions"]))
 
 
+def repaired(nearest: bool) -> Callable[[Config, Case], float]:
+    """A clean pass, and one at each temperature. Only random demonstrations are shared."""
+
+    def cost(config: Config, case: Case) -> float:
+        questions = config["all_questions"] / len(config["grid"]["seed"])
+        shown = config["shots"] * (questions if nearest else 1)
+        return read(case, (1 + len(config["temperatures"])) * (shown + questions))
+
+    return cost
+
+
 def tuned(exams: Callable[[Config], int]) -> Callable[[Config, Case], float]:
     """A step reads two prompts forward and back, at two passes' cost. An exam has 12 draws."""
 
@@ -158,6 +169,8 @@ BY_CASE: dict[str, Callable[[Config, Case], float]] = {
     "bayes-identification": lambda config, _: 90 * math.prod(config["size"].values()),
     "sciq-sweep": swept,
     "sciq-panels": swept,
+    "sciq-random": repaired(nearest=False),
+    "sciq-nearest": repaired(nearest=True),
     "tuning-settings": tuned(lambda config: exam(config, "held_out")),
     "tuning-sciq": tuned(lambda config: 2 * (exam(config, "held_out") + exam(config, "questions"))),
     "tuning-controls": tuned(lambda config: 3 * exam(config, "questions")),

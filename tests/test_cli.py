@@ -18,6 +18,8 @@ FILES = ("--model", "model", "--demos", "examples.csv", "--questions", "examples
 DOWNLOADS = {
     "sciq-sweep": ("gpt2", "sciq"),
     "sciq-panels": ("gpt2", "sciq"),
+    "sciq-random": ("gpt2", "sciq"),
+    "sciq-nearest": ("gpt2", "sciq"),
     "tuning-settings": ("gpt2",),
     "tuning-sciq": ("gpt2", "sciq"),
     "tuning-controls": ("gpt2", "sciq"),

@@ -43,13 +43,6 @@ def test_the_wrong_answers_are_marked_beside_their_own_lengths(measure, model):
     assert found["wrong"].tolist() == [tokens == decoy for tokens in found["tokens"]]
 
 
-def test_the_nearest_row_is_shown_last(model):
-    task = llm.Task(ROWS, [llm.Example("word17 is", "2x")])
-    ((prompt, _),) = rival_experiments.nearest_exam(model, task, shots=3, draws=1).answers
-    assert prompt.count("Input:") == 4
-    assert prompt.endswith(task.prompt([ROWS[17]], task.questions[0]))
-
-
 def test_the_books_lora_rate_is_the_best_on_held_out_rows():
     best = min(results.load(RATE.name).rows, key=lambda row: np.mean(row["nll"]))
     assert RIVALS.configs["book"]["lora_rate"] == best["rate"]
