@@ -1,5 +1,7 @@
 """The rules for the claim about language models."""
 
+from typing import Any
+
 import numpy as np
 from scipy import special
 
@@ -13,19 +15,19 @@ from iclab.llm.sweeps import Sweep
 LEAST_GAIN = 2.0
 
 
+def _sweep(result: Result, **case: Any) -> Sweep:
+    metrics = (result.values(metric, **case) for metric in ("exact_match", "nll"))
+    return Sweep(np.array(result.config["temperatures"]), *metrics)
+
+
 def panel(result: Result, model: str, shots: int, noise: float) -> Sweep:
     """One sweep of the experiment ``sciq-panels``. Its samples are the draws of demonstrations."""
-    metrics = (
-        result.values(metric, model=model, shots_noise=[shots, noise])
-        for metric in ("exact_match", "nll")
-    )
-    return Sweep(np.array(result.config["temperatures"]), *metrics)
+    return _sweep(result, model=model, shots_noise=[shots, noise])
 
 
 def noisy_sweep(result: Result, model: str) -> Sweep:
     """A model's sweep in ``sciq-random`` or ``sciq-nearest``. Its samples are the draws."""
-    metrics = (result.values(metric, model=model) for metric in ("exact_match", "nll"))
-    return Sweep(np.array(result.config["temperatures"]), *metrics)
+    return _sweep(result, model=model)
 
 
 def noise_effect(result: Result, model: str, metric: str) -> Estimate:

@@ -22,11 +22,13 @@ _SCIQ_QUESTIONS = 580
 
 
 def _seeds_share(config: Config, case: Case) -> tasks.Task:
-    """Each seed has questions of its own, so that seeds are independent."""
+    """Each seed has questions of its own, so that seeds are independent.
+
+    A configuration gives either the ``"questions"`` of one seed or ``"all_questions"``.
+    """
     seeds = config["grid"]["seed"]
-    return subjects.sciq_sample(
-        len(seeds) * config["questions"], slice(seeds.index(case["seed"]), None, len(seeds))
-    )
+    total = len(seeds) * config["questions"] if "questions" in config else config["all_questions"]
+    return subjects.sciq_sample(total, slice(seeds.index(case["seed"]), None, len(seeds)))
 
 
 def _sweep(config: Config, case: Case, shots: int, noise: float) -> dict[str, Any]:
@@ -66,9 +68,8 @@ def _ask_after_nearest(
 def _measure_repair(ask: _Ask, config: Config, case: Case) -> dict[str, Any]:
     """One share of the questions: after clean demonstrations at τ = 1, and then after the same
     demonstrations with noise at each temperature."""
-    seeds, model = config["grid"]["seed"], subjects.model(config, case["model"])
-    share = slice(seeds.index(case["seed"]), None, len(seeds))
-    task, key = subjects.sciq_sample(config["all_questions"], share), seed_key(case, "repair")
+    model, task = subjects.model(config, case["model"]), _seeds_share(config, case)
+    key = seed_key(case, "repair")
     task = dataclasses.replace(task, pool=task.pool[: config["pool"]])
     clean = model.grade(ask(key, model, task, config["shots"], 0.0))
     asked = ask(key, model, task, config["shots"], config["noise"])
