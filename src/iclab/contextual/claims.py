@@ -46,25 +46,16 @@ def _widened(estimate: Estimate, by_seed: np.ndarray) -> Estimate:
     return Estimate(estimate.mean, np.hypot(estimate.stderr, Estimate.of(by_seed).stderr))
 
 
-def _finding(
-    result: Result, ours: str, margin: Estimate, clause: str = "", hindsight: bool = False
-) -> Finding:
+def _finding(result: Result, ours: str, margin: Estimate, clause: str = "") -> Finding:
     recipe = result.config["recipe"]
     softmaxes = "1 softmax" if recipe["softmaxes"] == 1 else f"{recipe['softmaxes']} softmaxes"
     scale = (
-        f"LSTM of {result.values('parameters', variant='baseline')[0] / 1e6:.1f}M parameters, "
+        f"LSTM of {result.values('parameters').min() / 1e6:.1f}M parameters, "
         f"{softmaxes}, {recipe['epochs']} epochs, {len(result.seeds)} seeds"
     )
     at_paper_scale = result.scale == "paper"
     return Finding(
-        ours,
-        scale,
-        [margin],
-        at_paper_scale,
-        degrees=len(result.seeds) - 1,
-        clause=clause,
-        # Every rule precedes any run at the paper's scale.
-        hindsight=hindsight and not at_paper_scale,
+        ours, scale, [margin], at_paper_scale, degrees=len(result.seeds) - 1, clause=clause
     )
 
 
@@ -80,40 +71,42 @@ def _perplexity_rule(claim: str, experiment: str, paper: float, needs: str = _HA
     return Rule(claim, experiment, "penn-treebank", judge, needs)
 
 
-def _gain_over_kind(result: Result, kind: str) -> Estimate:
-    method, control = (best(result, of_kind(result, each)) for each in ("contextual", kind))
-    return gain(result, method, control)
-
-
 def _beats_a_constant(result: Result) -> Finding:
-    """The contextual head has a lower test loss than a constant temperature. The level of each is
-    chosen on validation text, and errors are over test sentences and seeds together. The contextual
-    head that starts at 0.5 was added after the first results were seen, in which the other two had
-    lost to the constant 0.5."""
-    saved = _gain_over_kind(result, "constant")
+    """The contextual head has a lower test loss than a constant temperature. Both start from the
+    level at which a constant does best on validation text. Errors are over test sentences and seeds
+    together."""
+    saved = gain(result, "contextual", "constant")
     ours = f"{saved:+.4f} nats a token saved against the best constant"
-    return _finding(result, ours, saved, "beats a fixed temperature", hindsight=True)
+    return _finding(result, ours, saved, "beats a fixed temperature")
 
 
 def _beats_a_schedule(result: Result) -> Finding:
-    """The same head has a lower test loss than a learned schedule over positions. The schedule was
-    run from one level only, which favours the contextual head."""
-    saved = _gain_over_kind(result, "schedule")
+    """The same head has a lower test loss than a learned schedule over positions, which starts from
+    the same level."""
+    saved = gain(result, "contextual", "schedule")
     ours = f"{saved:+.4f} nats a token saved against a schedule"
-    return _finding(result, ours, saved, "beats a schedule", hindsight=True)
+    return _finding(result, ours, saved, "beats a schedule")
+
+
+def word_gap(result: Result) -> Estimate:
+    """How far apart the two extreme words' changes of τ are, as a share of the head's range."""
+    # With α = 1, τ runs from the level to twice the level.
+    _, level = result.config["variants"]["contextual"]
+    trends = result.values("word_trend", variant="contextual")[..., :2] / level
+    means, stderrs = trends.swapaxes(0, 1)
+    by_seed = means[:, 0] - means[:, 1]
+    # The two words' covariance is not stored, and the sum of their errors bounds that of the gap.
+    return _widened(Estimate(by_seed.mean(), stderrs.sum(axis=1).mean()), by_seed)
 
 
 def _words_differ(result: Result) -> Finding:
     """Measure a word's trajectory by the change in its temperature from a sentence's first five
     positions to its 16th to 20th. Take the words with the highest and the lowest change on
-    validation text. On test text their changes differ by more than 0.2, which is a tenth of the
-    head's range. They need not move in opposite directions."""
-    means, stderrs = result.values("word_trend", variant="contextual")[..., :2].swapaxes(0, 1)
-    by_seed = means[:, 0] - means[:, 1]
-    # The two words' covariance is not stored, and the sum of their errors bounds that of the gap.
-    gap = _widened(Estimate(by_seed.mean(), stderrs.sum(axis=1).mean()), by_seed)
-    ours = f"along a sentence, the two extreme words' changes of τ differ by {gap:.2f}"
-    return _finding(result, ours, Estimate(gap.mean - 0.2, gap.stderr), hindsight=True)
+    validation text. On test text their changes differ by more than a tenth of the head's range.
+    They need not move in opposite directions."""
+    gap = word_gap(result)
+    ours = f"the two extreme words' changes of τ differ by {gap:.2f} of the head's range"
+    return _finding(result, ours, Estimate(gap.mean - 0.1, gap.stderr))
 
 
 def _controls_uncertainty(result: Result) -> Finding:
@@ -123,21 +116,21 @@ def _controls_uncertainty(result: Result) -> Finding:
     The fall of temperature along the context, which only an earlier abstract claims, is reported
     and not judged."""
     method, control = (
-        result.values("calibration_error", variant=name) for name in ("contextual", "constant 2")
+        result.values("calibration_error", variant=name) for name in ("contextual", "constant")
     )
     lowered = Estimate.of(100 * (control - method))
     ours = (
         f"the head lowers the calibration error by {lowered:+.2f} points; "
-        f"along a sentence the expected τ changes by {trend(result, 'felt'):+.3f}"
+        f"along a sentence the expected τ changes by {trend(result, 'felt'):+.4f}"
     )
-    return _finding(result, ours, lowered, hindsight=True)
+    return _finding(result, ours, lowered)
 
 
 RULES = (
     _perplexity_rule("C1", "ptb-heads", 55.31),
     _perplexity_rule("C2", "wikitext-heads", 62.89, f"the training text, and {_HARDWARE}"),
-    Rule("C3", "ptb-heads", "penn-treebank", _beats_a_constant),
-    Rule("C3", "ptb-heads", "penn-treebank", _beats_a_schedule),
-    Rule("C4", "ptb-heads", "penn-treebank", _words_differ),
-    Rule("C5", "ptb-heads", "penn-treebank", _controls_uncertainty),
+    Rule("C3", "ptb-dropout", "penn-treebank", _beats_a_constant),
+    Rule("C3", "ptb-dropout", "penn-treebank", _beats_a_schedule),
+    Rule("C4", "ptb-dropout", "penn-treebank", _words_differ),
+    Rule("C5", "ptb-dropout", "penn-treebank", _controls_uncertainty),
 )

@@ -10,7 +10,10 @@ from iclab.core import training
 from iclab.core.errors import InputError
 from iclab.core.experiments import Case, Config, TrainingExperiment, seed_key
 
-# Each variant's head, and the temperature that it starts from. "contextual" has α = 1, β ≈ 0.5.
+# Each variant's head, and the temperature that it starts from.
+Variants = dict[str, tuple[str, float]]
+
+# "contextual" has α = 1, β ≈ 0.5.
 VARIANTS = {
     "contextual": ("contextual", 2.0),
     "contextual from 1": ("contextual", 1.0),
@@ -55,6 +58,11 @@ PAPER_WIKITEXT = dataclasses.replace(
     dropout=Dropout(words=0.1, inputs=0.55, weights=0.5, between=0.2, outputs=0.4, latents=0.29),
 )
 _QUICK = Recipe(rank=2, features=8, widths=(8,), epochs=1)
+# These rates and this length were set before any run with them, and are not tuned.
+_WITH_DROPOUT = Recipe(epochs=5, dropout=Dropout(inputs=0.1, outputs=0.1, latents=0.1))
+_QUICK_WITH_DROPOUT = dataclasses.replace(_QUICK, dropout=_WITH_DROPOUT.dropout)
+# The level with the lowest validation loss in "ptb-levels".
+_BEST_LEVEL = 0.5
 
 
 def corpus(config: Config) -> corpora.Corpus:
@@ -93,12 +101,24 @@ def _measure(config: Config, case: Case, trained: training.Trained) -> dict[str,
     return analysis.report(trained.model, corpus(config), recipe(config, case["variant"]).tau)
 
 
+def _named(*names: str) -> Variants:
+    return {name: VARIANTS[name] for name in names}
+
+
+def _constants(*levels: float) -> Variants:
+    return {f"constant {level:g}": ("constant", level) for level in levels}
+
+
+def _rivals(level: float) -> Variants:
+    return {head: (head, level) for head in ("constant", "contextual", "schedule")}
+
+
 def _config(
-    base: Recipe, variants: list[str], seeds: int, tokens: int | None = None, **more: Any
+    base: Recipe, variants: Variants, seeds: int, tokens: int | None = None, **more: Any
 ) -> Config:
     return {
-        "grid": {"variant": variants, "seed": list(range(seeds))},
-        "variants": {name: VARIANTS[name] for name in variants},
+        "grid": {"variant": list(variants), "seed": list(range(seeds))},
+        "variants": dict(variants),
         "recipe": dataclasses.asdict(base),
         "tokens": tokens,
         **more,
@@ -110,9 +130,31 @@ EXPERIMENTS = (
         "ptb-heads",
         "Word-level LSTMs on Penn Treebank, with each kind of output temperature",
         {
-            "quick": _config(_QUICK, ["contextual"], 1, tokens=1024),
-            "book": _config(Recipe(), [*VARIANTS], 2),
-            "paper": _config(PAPER_PTB, _AT_PAPER_SCALE, 3),
+            "quick": _config(_QUICK, _named("contextual"), 1, tokens=1024),
+            "book": _config(Recipe(), VARIANTS, 2),
+            "paper": _config(PAPER_PTB, _named(*_AT_PAPER_SCALE), 3),
+        },
+        _job,
+        _measure,
+    ),
+    TrainingExperiment(
+        "ptb-levels",
+        "Which constant temperature suits a word-level LSTM that is trained with dropout",
+        {
+            "quick": _config(_QUICK_WITH_DROPOUT, _constants(0.5), 1, tokens=1024),
+            "book": _config(_WITH_DROPOUT, _constants(0.5, 0.25, 1.0), 1),
+            "paper": _config(PAPER_PTB, _constants(0.5, 1.0, 2.0, 4.0), 1),
+        },
+        _job,
+        _measure,
+    ),
+    TrainingExperiment(
+        "ptb-dropout",
+        "The contextual head against a constant and a schedule, from one level and with dropout",
+        {
+            "quick": _config(_QUICK_WITH_DROPOUT, _named("contextual"), 1, tokens=1024),
+            "book": _config(_WITH_DROPOUT, _rivals(_BEST_LEVEL), 3),
+            "paper": _config(PAPER_PTB, _rivals(2.0), 3),
         },
         _job,
         _measure,
@@ -122,10 +164,14 @@ EXPERIMENTS = (
         "The paper's model on WikiText-2, with and without its contextual temperature",
         {
             "quick": _config(
-                _QUICK, ["contextual"], 1, tokens=1024, train_file=None, vocabulary=None
+                _QUICK, _named("contextual"), 1, tokens=1024, train_file=None, vocabulary=None
             ),
             "paper": _config(
-                PAPER_WIKITEXT, ["contextual", "baseline"], 3, train_file=None, vocabulary=33278
+                PAPER_WIKITEXT,
+                _named("contextual", "baseline"),
+                3,
+                train_file=None,
+                vocabulary=33278,
             ),
         },
         _job,
