@@ -62,7 +62,7 @@ _QUICK = Recipe(rank=2, features=8, widths=(8,), epochs=1)
 _WITH_DROPOUT = Recipe(epochs=5, dropout=Dropout(inputs=0.1, outputs=0.1, latents=0.1))
 _QUICK_WITH_DROPOUT = dataclasses.replace(_QUICK, dropout=_WITH_DROPOUT.dropout)
 # The level with the lowest validation loss in "ptb-levels".
-_BEST_LEVEL = 0.5
+_BEST_LEVEL = 0.25
 
 
 def corpus(config: Config) -> corpora.Corpus:
@@ -142,7 +142,7 @@ EXPERIMENTS = (
         "Which constant temperature suits a word-level LSTM that is trained with dropout",
         {
             "quick": _config(_QUICK_WITH_DROPOUT, _constants(0.5), 1, tokens=1024),
-            "book": _config(_WITH_DROPOUT, _constants(0.5, 0.25, 1.0), 1),
+            "book": _config(_WITH_DROPOUT, _constants(0.125, 0.25, 0.5, 1.0), 1),
             "paper": _config(PAPER_PTB, _constants(0.5, 1.0, 2.0, 4.0), 1),
         },
         _job,
