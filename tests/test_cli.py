@@ -31,6 +31,8 @@ DOWNLOADS = {
     "prompting-order": ("gpt2", "sst2"),
     "prompting-lean": ("gpt2", "sst2"),
     "ptb-heads": ("ptb",),
+    "ptb-levels": ("ptb",),
+    "ptb-dropout": ("ptb",),
     "frozen-heads": ("gpt2", "wikitext-2"),
 }
 TUNE = ("tune", *FILES[:4], "--out", "tuned", "--steps", "1", "--shots", "2")
