@@ -11,9 +11,9 @@ from iclab.core.claims import ledger
 HOLDS = "reproduced at smaller scale"
 
 
-def judged(claim, change, scale="book", seeds=3):
+def judged(claim, change, scale="book", seeds=3, experiment="ptb-dropout"):
     """A claim's row, on copies of the first seed's runs whose fields `change(row)` replaces."""
-    stored = results.load("ptb-heads")
+    stored = results.load(experiment)
     first = [row for row in stored.rows if row["seed"] == 0]
     copies = [row | {"seed": seed} for row in first for seed in range(seeds)]
     doctored = dataclasses.replace(
@@ -42,22 +42,32 @@ def saving(kind, by_seed):
         ("contextual", (0.3, 0, 0), "inconclusive"),
         # Four standard errors above zero, where Student's interval asks for 4.3.
         ("contextual", (0.5, 0.5, 1.0), "inconclusive"),
-        ("constant", (0.1, 0.1, 0.1), "reproduced in part"),
     ],
 )
 def test_c3_needs_a_gain_over_each_control_across_seeds(kind, by_seed, expected):
     assert judged("C3", saving(kind, by_seed)).verdict == expected
 
 
+@pytest.mark.parametrize(("better", "worse"), [("constant", "schedule"), ("schedule", "constant")])
+def test_c3_holds_in_part_if_the_head_beats_only_one_control(better, worse):
+    def change(row):
+        saved = {better: 0.1, "contextual": 0, worse: -0.1}[row["variant"]]
+        return saving(row["variant"], [saved] * 3)(row)
+
+    assert judged("C3", change).verdict == "reproduced in part"
+
+
 def test_two_seeds_support_no_verdict():
     assert judged("C3", saving("contextual", (0.1, 0.1)), seeds=2).verdict == "inconclusive"
 
 
-def test_c3_to_c5_say_that_they_follow_their_data():
-    stored = results.load("ptb-heads")
-    rules = [rule for rule in claims.RULES if not rule.needs]
-    assert {rule.claim for rule in rules} == {"C3", "C4", "C5"}
-    assert all(rule.judge(stored).hindsight for rule in rules)
+def test_the_rivals_start_from_a_best_level_that_is_inside_its_grid():
+    searched, rivals = results.load("ptb-levels"), results.load("ptb-dropout")
+    levels = {name: level for name, (_, level) in searched.config["variants"].items()}
+    chosen = levels[claims.best(searched, levels)]
+    assert min(levels.values()) < chosen < max(levels.values())
+    assert {level for _, level in rivals.config["variants"].values()} == {chosen}
+    assert rivals.config["recipe"] == searched.config["recipe"]
 
 
 def test_without_the_added_variant_the_contextual_head_loses_to_the_best_constant():
@@ -69,7 +79,7 @@ def test_without_the_added_variant_the_contextual_head_loses_to_the_best_constan
 def test_variants_are_chosen_on_validation_text():
     stored = results.load("ptb-heads")
     rows = [row | {"valid": 1 / row["test"]} for row in stored.rows]
-    constants = claims.of_kind(stored, "constant")
+    constants = ["constant 0.5", "baseline", "constant 2"]
     assert claims.best(dataclasses.replace(stored, rows=rows), constants) == "constant 2"
     assert claims.best(stored, constants) != "constant 2"
 
@@ -77,14 +87,18 @@ def test_variants_are_chosen_on_validation_text():
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
-        ((0.3, -0.3), HOLDS),
-        ((-0.1, -0.6), HOLDS),
-        ((0.02, -0.02), "differs"),
-        ((-0.5, -0.55), "differs"),
+        ((0.15, -0.15), HOLDS),
+        ((-0.05, -0.3), HOLDS),
+        ((0.06, -0.06), HOLDS),
+        ((0.04, -0.04), "differs"),
+        ((-0.25, -0.275), "differs"),
     ],
 )
 def test_c4_needs_words_that_move_differently_in_any_direction(changes, expected):
-    assert judged("C4", lambda _: {"word_trend": [changes, [0.005, 0.005]]}).verdict == expected
+    # The changes are shares of the head's range, which equals its level.
+    _, level = results.load("ptb-dropout").config["variants"]["contextual"]
+    trends = level * np.array([changes, [0.001, 0.001]])
+    assert judged("C4", lambda _: {"word_trend": trends}).verdict == expected
 
 
 @pytest.mark.parametrize(
@@ -113,8 +127,10 @@ def test_c5_needs_better_calibration_than_the_constant(errors, expected):
     ],
 )
 def test_c1_and_c2_compare_a_paper_scale_run_with_the_papers_figure(claim, perplexity, expected):
-    row = judged(claim, lambda row: {"test": perplexity + row["seed"] / 10}, "paper")
-    assert row.verdict == expected
+    def change(row):
+        return {"test": perplexity + row["seed"] / 10}
+
+    assert judged(claim, change, "paper", experiment="ptb-heads").verdict == expected
 
 
 @pytest.mark.download("ptb")

@@ -18,11 +18,6 @@ def best(result: Result, variants: Iterable[str]) -> str:
     return min(variants, key=lambda name: np.log(result.values("valid", variant=name)).mean())
 
 
-def of_kind(result: Result, head: str) -> list[str]:
-    """The variants that have this kind of head."""
-    return [name for name, (kind, _) in result.config["variants"].items() if kind == head]
-
-
 def gain(result: Result, variant: str, over: str, across_seeds: bool = True) -> Estimate:
     """How many nats a token `variant` saves on the test text, paired by sentence and by seed.
 
