@@ -69,7 +69,7 @@ def _perplexity_rule(claim: str, experiment: str, paper: float, needs: str = _HA
 def _beats_a_constant(result: Result) -> Finding:
     """The contextual head has a lower test loss than a constant temperature. Both start from the
     level at which a constant does best on validation text. Errors are over test sentences and seeds
-    together."""
+    together. The search's lowest level was added after the next lowest had won among the rest."""
     saved = gain(result, "contextual", "constant")
     ours = f"{saved:+.4f} nats a token saved against the best constant"
     return _finding(result, ours, saved, "beats a fixed temperature")
