@@ -71,16 +71,22 @@ def test_three_seeds_are_judged_by_students_interval():
 
 
 @pytest.mark.parametrize(
-    ("seeds", "offset", "expected"),
-    [(3, 0, "reproduced"), (3, 5, "differs"), (1, 0, "inconclusive")],
+    ("seeds", "moved", "expected"),
+    [
+        (3, [], "reproduced"),
+        (3, ["frozen QK"], "reproduced in part"),
+        (3, ["label noise 0.2"], "reproduced in part"),
+        (3, ["interleaved", "label noise 0.1"], "differs"),
+        (1, [], "inconclusive"),
+    ],
 )
-def test_every_ablation_must_be_near_the_papers_over_three_seeds(seeds, offset, expected):
-    percent = PAPER_ABLATIONS | {"frozen QK": PAPER_ABLATIONS["frozen QK"] + offset}
+def test_every_ablation_must_be_near_the_papers_over_three_seeds(seeds, moved, expected):
+    percent = PAPER_ABLATIONS | {name: PAPER_ABLATIONS[name] + 5 for name in moved}
     stored = results.load("llr-ablations")
     rows = [
-        row | {"seed": seed, "model_accuracy": (percent[row["ablation"]] + seed / 10) / 100}
+        row | {"model_accuracy": (percent[row["ablation"]] + row["seed"] / 10) / 100}
         for row in stored.rows
-        for seed in range(seeds)
+        if row["seed"] < seeds
     ]
     config = stored.config | {"grid": stored.config["grid"] | {"seed": [*range(seeds)]}}
     doctored = dataclasses.replace(stored, rows=rows, config=config, seeds=[*range(seeds)])

@@ -24,6 +24,7 @@ PAPER_ABLATIONS = {
     "label noise 0.2": 53.3,
     "label noise 0.4": 49.7,
 }
+_NOISY = [name for name in PAPER_ABLATIONS if name.startswith("label noise")]
 # Places among `mechanism.stream_sites`, and among the targets of `evaluation.statistics`.
 _LAYER_0, _LAYER_1, _FORECAST = 2, 4, 2
 
@@ -162,15 +163,26 @@ def ablation_accuracy(result: Result, ablation: str, rule: str = "model") -> Est
     return Estimate(100 * share, 100 * np.sqrt(share * (1 - share) / result.config["episodes"]))
 
 
-def _ablations(result: Result) -> Finding:
-    """Each of the eight accuracies is within 3 points of the paper's."""
-    found = {name: ablation_accuracy(result, name) for name in PAPER_ABLATIONS}
+def _near_the_papers(result: Result, names: list[str], clause: str) -> Finding:
+    found = {name: ablation_accuracy(result, name) for name in names}
     margins = [
-        Estimate(3 - abs(found[name].mean - paper), found[name].stderr)
-        for name, paper in PAPER_ABLATIONS.items()
+        Estimate(3 - abs(accuracy.mean - PAPER_ABLATIONS[name]), accuracy.stderr)
+        for name, accuracy in found.items()
     ]
-    ours = ", ".join(f"{name} {accuracy.mean:.1f}" for name, accuracy in found.items())
-    return _finding(result, ours, *margins)
+    ours = ", ".join(f"{name} {accuracy:.1f}" for name, accuracy in found.items())
+    return _finding(result, ours, *margins)._replace(clause=clause, hindsight=True)
+
+
+def _ablations_without_noise(result: Result) -> Finding:
+    """Each of the five accuracies without label noise is within 3 points of the paper's."""
+    names = [name for name in PAPER_ABLATIONS if name not in _NOISY]
+    return _near_the_papers(result, names, "the five without noise")
+
+
+def _ablations_with_noise(result: Result) -> Finding:
+    """So is each of the three with label noise. We split the claim in two after seeing the first
+    seed, and before the others were trained."""
+    return _near_the_papers(result, _NOISY, "the three with noise")
 
 
 RULES = (
@@ -182,5 +194,6 @@ RULES = (
     Rule("L6", "llr-tasks", "inside-the-model", _early_vote),
     Rule("L6", "llr-tasks", "inside-the-model", _solved_early),
     Rule("L6", "llr-tasks", "inside-the-model", _solved_late),
-    Rule("L7", "llr-ablations", "neural-statistician", _ablations),
+    Rule("L7", "llr-ablations", "neural-statistician", _ablations_without_noise),
+    Rule("L7", "llr-ablations", "neural-statistician", _ablations_with_noise),
 )

@@ -115,6 +115,7 @@ _QUICK = PAPER | {"steps": 20, "batch": 8, "width": 8, "heads": 2, "hidden": 8}
 _SMALL = PAPER | {"steps": 3000, "learning_rate": 2e-3, "width": 64, "hidden": 128}
 _A, _B = (["shifted-mean"], ["variance"])
 _BOTH_TASKS = _config(PAPER, 50_000, 3, task=[*TASKS]) | {"inspected": 4000, "shift_std": 9.0}
+_ALL_ABLATIONS = _config(PAPER, 50_000, 3, task=_A, ablation=[*ABLATIONS])
 
 EXPERIMENTS = (
     TrainingExperiment(
@@ -133,8 +134,8 @@ EXPERIMENTS = (
         "Train on the shifted-mean task with a part of the model or data spoiled",
         {
             "quick": _config(_QUICK, 250, 1, task=_A, ablation=["shuffled pairs", "frozen QK"]),
-            "book": _config(PAPER, 50_000, 1, task=_A, ablation=[*ABLATIONS]),
-            "paper": _config(PAPER, 50_000, 3, task=_A, ablation=[*ABLATIONS]),
+            "book": _ALL_ABLATIONS,
+            "paper": _ALL_ABLATIONS,
         },
         _job,
         _measure_ablation,
