@@ -79,7 +79,7 @@ def _beats_a_schedule(result: Result) -> Finding:
     """The same head has a lower test loss than a learned schedule over positions, which starts from
     the same level."""
     saved = gain(result, "contextual", "schedule")
-    ours = f"{saved:+.4f} nats a token saved against a schedule"
+    ours = f"{saved:+.4f} nats a token saved against a learned schedule"
     return _finding(result, ours, saved, "beats a schedule")
 
 
