@@ -32,13 +32,15 @@ def fetch_data(name):
 
 
 def fetch_model(name):
-    from iclab.llm import export
+    from iclab.llm import encoder, export
     from iclab.llm.checkpoint import Checkpoint
 
     # Every file, or a progress bar or the hub's advice would turn up in a cell's output.
     checkpoint = Checkpoint(MODELS[name])
     checkpoint.weight_files()
     export.companions(checkpoint)
+    if MODELS[name] == encoder.DEFAULT_ENCODER:
+        encoder.load_encoder()
 
 
 def reach_the_package_index():

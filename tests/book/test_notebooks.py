@@ -11,9 +11,11 @@ from nbclient.exceptions import CellExecutionError
 
 import iclab
 import installing
+import tiny_encoder
 import tiny_models
 from iclab import catalog
 from iclab.core import plotted
+from iclab.llm.encoder import DEFAULT_ENCODER
 from iclab.llm.hub import PINNED
 from tooling import notebooks, variations
 from tooling.layout import Address, Book, BookError
@@ -177,6 +179,16 @@ def test_a_cell_that_loads_a_model_passes_without_a_token_or_a_data_set(copy_boo
     run = run_nbval(book, "short", hub.environment(ICLAB_DATA=str(tmp_path)))
     assert "1 passed" in run.stdout
     assert any("model.safetensors" in path for path in hub.requests)
+
+
+def test_a_cell_that_loads_the_encoder_shows_no_download(copy_book, hub, tmp_path):
+    book = copy_book()
+    hub.add(DEFAULT_ENCODER, tiny_encoder.write(tmp_path / "encoder"), PINNED[DEFAULT_ENCODER])
+    code = "from iclab import llm\nprint(llm.load_encoder().name)"
+    write_notebook(book, (code, DEFAULT_ENCODER, "needs-minilm"))
+    run = run_nbval(book, "short", hub.environment())
+    assert "1 passed" in run.stdout
+    assert any("1_Pooling" in path for path in hub.requests)
 
 
 @pytest.mark.parametrize(
