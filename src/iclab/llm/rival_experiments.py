@@ -27,14 +27,7 @@ ARMS = ("untuned", "floor", "lora", "plain", "filtered", "nearest", "floor per t
 
 def _split(config: Config, case: Case) -> tuple[tasks.Task, list[Example]]:
     """A seed's noisy pool with held-out training rows as its questions, and the test questions."""
-
-    def short(examples: Sequence[Example], side: str) -> list[Example]:
-        return [each for each in examples if len(each.input) <= config["characters"][side]]
-
-    sciq = subjects.sciq()
-    task = dataclasses.replace(
-        sciq, pool=short(sciq.pool, "pool"), questions=short(sciq.questions, "test")
-    )
+    task = subjects.short_sciq(**config["characters"])
     split = tuning.hold_out(seed_key(case, "rivals split"), task, 0.0, config["held_out"])
     split = dataclasses.replace(split, pool=split.pool[: config["pool"]])
     pool = split.noisy_pool(seed_key(case, "rivals noise"), config["noise"])
@@ -134,7 +127,7 @@ def _measure_trust(config: Config, case: Case) -> dict[str, Any]:
 _SHORT, _ALL = {"pool": 170, "test": 200}, {"pool": 10_000, "test": 10_000}
 _DATA = {"characters": _SHORT, "pool": 280, "held_out": 48, "noise": tasks.SCIQ_NOISE, "shots": 6}
 _BOOK: Config = _DATA | {"dtype": "float32"}
-_QUICK: Config = _DATA | {"pool": 12, "held_out": 4, "shots": 1, "dtype": "float32"}
+_QUICK: Config = _DATA | {"pool": 12, "held_out": 4, "shots": 3, "dtype": "float32"}
 _PAPER: Config = _DATA | {"characters": _ALL, "pool": 5000, "held_out": 256, "dtype": "bfloat16"}
 # The first is the larger rate of tuning-settings, and the second the best of tuning-lora-rate.
 _RATES = {"temperature_rate": 0.15, "lora_rate": 0.02}

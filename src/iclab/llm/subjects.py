@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import jax
@@ -52,8 +53,20 @@ def content(config: Config) -> dict[str, str]:
     return {name: Checkpoint(name, config.get("revision")).digest for name in dict.fromkeys(names)}
 
 
-def sciq_sample(questions: int, share: slice = slice(None)) -> tasks.Task:
-    """SciQ with some of its questions, taken evenly, since the file is sorted by length."""
+def short_sciq(pool: float, test: float) -> tasks.Task:
+    """SciQ, keeping inputs of at most `pool` characters in its pool and `test` in its questions."""
     task = sciq()
+    return dataclasses.replace(
+        task,
+        pool=[each for each in task.pool if len(each.input) <= pool],
+        questions=[each for each in task.questions if len(each.input) <= test],
+    )
+
+
+def sciq_sample(
+    questions: int, share: slice = slice(None), characters: float = math.inf
+) -> tasks.Task:
+    """SciQ with some of its questions, taken evenly, since the file is sorted by length."""
+    task = short_sciq(characters, characters)
     spread = np.linspace(0, len(task.questions) - 1, questions).astype(int)
     return dataclasses.replace(task, questions=[task.questions[i] for i in spread[share]])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -61,23 +62,36 @@ def _measure_tasks(config: Config, case: Case) -> dict[str, Any]:
     return {"exact_match": found.exact_match, "nll": found.nll, "held_out": found.held_out}
 
 
-def _test(model: LanguageModel, questions: int, shots: int, noise: float) -> Exam:
+def _characters(config: Config) -> float:
+    """The longest input of SciQ to use. Only the quick scale has a limit."""
+    return float(config.get("characters", math.inf))
+
+
+def _sciq(config: Config) -> tasks.Task:
+    return subjects.short_sciq(_characters(config), _characters(config))
+
+
+def _test(
+    model: LanguageModel, questions: int, characters: float, shots: int, noise: float
+) -> Exam:
     """Every case sits the same exam, and noise changes only its answers, so all are paired."""
     key = seed_key({"seed": 0}, "test")
-    return Exam.of(key, model, subjects.sciq_sample(questions), shots, noise)
+    return Exam.of(key, model, subjects.sciq_sample(questions, characters=characters), shots, noise)
 
 
 @functools.lru_cache(maxsize=1)
-def _untuned(model: LanguageModel, questions: int, shots: int, noise: float) -> Grades:
-    return _test(model, questions, shots, noise).grade(model)
+def _untuned(
+    model: LanguageModel, questions: int, characters: float, shots: int, noise: float
+) -> Grades:
+    return _test(model, questions, characters, shots, noise).grade(model)
 
 
 def _measure_tuning(config: Config, case: Case) -> dict[str, Any]:
     """What ``iclab tune --seed SEED`` does, and then the test questions."""
     model, shots, noise = subjects.model(config, case["model"]), config["shots"], config["noise"]
     key, recipe = jax.random.key(case["seed"]), fitting.Recipe(**config["recipe"])
-    found = tuning.tune(key, model, subjects.sciq(), shots, noise, recipe, config["held_out"])
-    test = model, config["questions"], shots, noise
+    found = tuning.tune(key, model, _sciq(config), shots, noise, recipe, config["held_out"])
+    test = model, config["questions"], _characters(config), shots, noise
     return {
         "held_out_exact_match": found.exact_match,
         "held_out_nll": found.nll,
@@ -94,13 +108,13 @@ def _measure_controls(config: Config, case: Case) -> dict[str, Any]:
     if case["arm"] != "untuned":
         free, noisy = ARMS[case["arm"]]
         pool_noise = noise if noisy else 0.0
-        split = tuning.hold_out(seed_key(case, "controls split"), subjects.sciq(), pool_noise)
+        split = tuning.hold_out(seed_key(case, "controls split"), _sciq(config), pool_noise)
         recipe = fitting.Recipe(**config["recipe"] | {"dials": free})
         found = fitting.fit(seed_key(case, "controls fit"), model, split, shots, recipe)
         model = found.with_gains(model) if free == "gain" else model
     row = {name: values.astype(float).round(4) for name, values in found._asdict().items()}
     for name, prompts in {"noisy": (shots, noise), "clean": (shots, 0.0), "bare": (0, 0.0)}.items():
-        exam = _test(model, config["questions"], *prompts)
+        exam = _test(model, config["questions"], _characters(config), *prompts)
         row |= _by_question(exam.grade(model, found.temperatures), f"{name}_")
     return row
 
@@ -146,6 +160,8 @@ _PROBLEMS = [
 _OTHER_TASKS = [(GPT2, "parcels", 0.3), (SMOL, "intents", 0.0), (SMOL, "intents", 0.3)]
 _SCIQ: Config = {"questions": 580, "noise": tasks.SCIQ_NOISE}
 _TINY: Config = {"steps": 1, "dtype": "float32"}
+# A step needs a fixed number of answers, so it is quickest with several short ones in a prompt.
+_TINY_SCIQ: Config = _TINY | {"questions": 2, "characters": 170, "shots": 3}
 EXPERIMENTS = (
     Experiment(
         "tuning-settings",
@@ -164,7 +180,7 @@ EXPERIMENTS = (
         "tuning-sciq",
         "A temperature for each head, fitted on noisy SciQ examples and tested on its questions",
         {
-            "quick": _tuning_config([GPT2], 1, questions=2, held_out=4, shots=1, **_TINY),
+            "quick": _tuning_config([GPT2], 1, held_out=4, **_TINY_SCIQ),
             "book": _tuning_config([GPT2, SMOL], 3),
             "paper": _tuning_config([LLAMA], 3),
         },
@@ -175,7 +191,7 @@ EXPERIMENTS = (
         "tuning-controls",
         "Fewer temperatures, gains and a clean pool, tested with noisy, clean and no examples",
         {
-            "quick": _controls_config([GPT2], ["gain"], 1, questions=2, shots=1, **_TINY),
+            "quick": _controls_config([GPT2], ["gain"], 1, **_TINY_SCIQ),
             "book": _controls_config([SMOL], [*ARMS], 1, questions=240),
             "paper": _controls_config([LLAMA], [*ARMS], 3),
         },
