@@ -3,7 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 PEERS := $(VENV)/.peers-installed
-PIP_INSTALL := $(BIN)/pip install --quiet
+# Python compiles the few modules that are imported, where pip would compile them all.
+PIP_INSTALL := $(BIN)/pip install --quiet --no-compile
 # The checks start hundreds of Pythons, which would each compile what they import again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -92,7 +93,7 @@ $(INSTALLED): requirements.txt pyproject.toml
 	touch $@
 
 $(PEERS): $(INSTALLED) tests/peers/requirements.txt
-	$(PIP_INSTALL) --no-compile --constraint requirements.txt --requirement tests/peers/requirements.txt
+	$(PIP_INSTALL) --constraint requirements.txt --requirement tests/peers/requirements.txt
 	touch $@
 
 # Apart from the rest, since JAX looks for a GPU wherever it finds this plugin.

@@ -22,6 +22,19 @@ MODELS = {
 }
 
 
+def take_a_share_of_the_cores():
+    """XLA starts a thread for each core that it may use, so workers would crowd each other out."""
+    index = int(os.environ["PYTEST_XDIST_WORKER"].removeprefix("gw"))
+    cores, workers = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+    if len(cores) >= workers:
+        os.sched_setaffinity(0, cores[index::workers])
+
+
+# Not in a hook, since tests/conftest.py starts XLA before any is called.
+if "PYTEST_XDIST_WORKER" in os.environ and sys.platform == "linux":
+    take_a_share_of_the_cores()
+
+
 def fetch_data(name):
     from iclab.core import datasets
 

@@ -26,6 +26,11 @@ with mock.patch.dict(os.environ, XLA_FLAGS=QUICK_FLAGS):
     jax.random.key(0)
 
 
+def pytest_collection_finish():
+    # The modules and tests stay to the end, so no later collection of garbage need visit them.
+    gc.freeze()
+
+
 @contextlib.contextmanager
 def compiling(quickly):
     """Switch XLA's optimiser off or on, here and in the processes that a test starts."""

@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+# With these variables, `make` in a copy of the book uses this environment and installs nothing.
+ALREADY_INSTALLED = {"MAKEFLAGS": f"INSTALLED= BIN={Path(sys.executable).parent}"}
 
 
 def output(*command, **options):

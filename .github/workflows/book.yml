@@ -21,7 +21,7 @@ jobs:
       fail-fast: false
       # A runner has 14 GB of disk, and the peers' PyTorch, a CUDA build, needs half of that.
       matrix:
-        targets: [lint test book, peers, colab versions cuda]
+        targets: [lint test, peers, colab versions cuda]
     env:
       PIP_NO_CACHE_DIR: "1"
     steps:

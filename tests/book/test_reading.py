@@ -4,8 +4,6 @@ import functools
 import http.server
 import os
 import shutil
-import subprocess
-import sys
 import threading
 from pathlib import Path
 
@@ -15,6 +13,7 @@ from bs4 import BeautifulSoup
 from playwright.sync_api import expect
 
 import browsing
+import installing
 from browsing import DESKTOP, PHONE
 from tooling.layout import Book
 
@@ -27,14 +26,13 @@ def book(copy_book):
     for page in (book.root / "book").rglob("*.md"):
         page.unlink()
     shutil.copytree(Path(__file__).with_name("specimen"), book.root, dirs_exist_ok=True)
-    environment = os.environ | {"PYTHONPATH": str(book.root / "book")}
-    subprocess.run([sys.executable, "-m", "tooling.notebooks"], env=environment, check=True)
+    installing.output("make", "book", cwd=book.root, env=os.environ | installing.ALREADY_INSTALLED)
     return Book(book.root)
 
 
 @pytest.fixture(scope="module")
 def site(book):
-    return browsing.build(book)
+    return book.root / "_build" / "html" / "book"
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@ import functools
 import json
 import os
 import re
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
@@ -63,11 +62,10 @@ def published(copy_book, tmp_path_factory):
     installing.commit_all(book.root)
     installing.output("git", "init", "--bare", remote)
     installing.output("git", "remote", "add", "origin", remote, cwd=book.root)
-    # The variables stand for a virtual environment that is already installed.
     environment = os.environ | {
         "GITHUB_SERVER_URL": "https://github.com",
         "GITHUB_REPOSITORY": "example/book",
-        "MAKEFLAGS": f"INSTALLED= BIN={Path(sys.executable).parent}",
+        **installing.ALREADY_INSTALLED,
     }
     installing.output("bash", "-ec", step["run"], cwd=book.root, env=environment)
     return book, remote
