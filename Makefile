@@ -5,6 +5,11 @@ INSTALLED := $(VENV)/.installed
 PEERS := $(VENV)/.peers-installed
 # Python compiles the few modules that are imported, where pip would compile them all.
 PIP_INSTALL := $(BIN)/pip install --quiet --no-compile
+UV_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+# INSTALLER=uv is quicker, but ignores pip's settings, such as a mirror.
+INSTALLER ?= pip
+INSTALL_WITH_pip := $(PIP_INSTALL)
+INSTALL_WITH_uv := $(PIP_INSTALL) --constraint requirements.txt uv && $(UV_INSTALL)
 # The checks start hundreds of Pythons, which would each compile what they import again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -89,7 +94,7 @@ gpu: $(PEERS)
 $(INSTALLED): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11+ is needed: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(PIP_INSTALL) --requirement requirements.txt --editable ".[book,test]"
+	$(INSTALL_WITH_$(INSTALLER)) --requirement requirements.txt --editable ".[book,test]"
 	touch $@
 
 $(PEERS): $(INSTALLED) tests/peers/requirements.txt
@@ -99,8 +104,7 @@ $(PEERS): $(INSTALLED) tests/peers/requirements.txt
 # Apart from the rest, since JAX looks for a GPU wherever it finds this plugin.
 $(VENV)/cuda/.installed: $(INSTALLED) tests/cuda/requirements.txt
 	rm -rf $(@D)
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --target $(@D) \
-		--requirement tests/cuda/requirements.txt
+	$(UV_INSTALL) --no-deps --target $(@D) --requirement tests/cuda/requirements.txt
 	touch $@
 
 $(VENV)/python%/.installed:

@@ -8,6 +8,7 @@ import functools
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import pytest
@@ -83,6 +84,7 @@ def downloads(item):
 
 
 def pytest_configure(config):
+    os.environ["PYTHONSTARTUP"] = str(Path(__file__).parent / "book/tooling/kernel_startup.py")
     # Programs recur from file to file and from run to run, so each is compiled once and stored.
     # Workers keep theirs apart, since JAX could read one that another is still writing.
     if hasattr(config, "cache"):
@@ -115,6 +117,8 @@ def pytest_collection_modifyitems(config, items):
             "models" if unit(item) in with_models else f"{item.path.parent.name}/{item.path.stem}"
         )
         item.add_marker(pytest.mark.xdist_group(group))
+    # The docstrings' examples are short, so with them last the workers finish together.
+    items.sort(key=lambda item: len(item.path.parts))
     # Notebooks go before the tests, which leave memory behind in the worker.
     items.sort(key=lambda item: (unit(item) not in with_models, not hasattr(item, "cell")))
 
