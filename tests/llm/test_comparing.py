@@ -122,6 +122,7 @@ def test_every_method_runs_and_predicts_the_same_after_saving(
     prompted = [
         f"{kind}{how}" for kind in ("random", "nearest", "filtered") for how in ("", "-calibrated")
     ]
+    prompted[2:2] = "trusted", "channel"
     probes = ["majority", "tfidf", "encoder", "hidden-states"]
     assert list(found.frame()["name"]) == [*probes, *prompted, "stack-without-lm", "stack"]
     assert "The language model doesn't clearly help" in found.report()
@@ -158,7 +159,7 @@ def test_without_times_the_report_and_the_figure_are_the_same_at_any_speed():
 def test_labels_that_mean_nothing_are_not_learnt_even_from_copies(model, encoder):
     labels = np.random.default_rng(0).permutation(list("abc") * 20)
     pool = [each._replace(output=str(k)) for each, k in zip(examples(60), labels, strict=True)]
-    methods = ["tfidf", "encoder", "hidden-states", "stack"]
+    methods = ["tfidf", "encoder", "hidden-states", "trusted", "stack"]
     with pytest.warns(UserWarning, match="Copies share a fold"):
         found = llm.compare(KEY, model, llm.Task(pool * 2, []), encoder, methods)
     assert max(score.accuracy for score in found.methods) < 0.5
@@ -181,6 +182,24 @@ def test_a_model_that_copies_a_label_gains_from_near_examples_and_never_sees_the
     accuracy = llm.compare(KEY, model, task, methods=[method]).methods[0].accuracy
     low, high = {"random": (0.2, 0.45), "nearest": (0.5, 0.75), "filtered": (0.76, 0.81)}[method]
     assert low < accuracy < high
+
+
+def test_trusted_demonstrations_are_right_and_a_constant_lean_is_removed(model, monkeypatch):
+    clean = examples(90)
+    truth = {each.input: each.output for each in clean}
+    asked = []
+
+    def lean_to_the_first_label(self, shown, texts, labels):
+        assert all(truth[each.input] == each.output for each in shown)
+        assert {each.input for each in shown}.isdisjoint(texts)
+        asked.extend(texts)
+        return np.array([np.equal(labels, truth[text]) for text in texts]) + np.array([5, 0, 0])
+
+    monkeypatch.setattr(Asker, "channel_scores", lean_to_the_first_label)
+    task = llm.Task(with_wrong_labels(clean), [])
+    found = llm.compare(KEY, model, task, methods="tfidf,channel")
+    assert sorted(asked) == sorted(truth)
+    assert found.methods[1].accuracy == pytest.approx(0.8)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from scipy import optimize, sparse, special, stats
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from iclab import llm
-from iclab.llm.comparing import demonstrations, linear, metrics, noise, rows, work
+from iclab.llm.comparing import demonstrations, linear, methods, metrics, noise, rows, trusted, work
 from iclab.llm.comparing.asking import Asker
 from iclab.llm.comparing.features import Features
 from iclab.llm.comparing.tfidf import Tfidf
@@ -51,7 +51,8 @@ def noisy_labels(rng, logits, share):
 def test_the_vote_recovers_its_weights_and_noise_and_its_suspicion_is_calibrated(rng):
     scores = rng.normal(size=(3, 6000, 4))
     labels, wrong = noisy_labels(rng, 3 * scores[0] + scores[1], 0.25)
-    vote, (low, high) = noise.estimate(scores, labels)
+    share = noise.estimate(scores, labels)
+    vote, (low, high) = noise.fit(scores, labels, share.mean), share.interval
     np.testing.assert_allclose(vote.weights, [3, 1, 0], atol=0.3)
     assert vote.noise == pytest.approx(0.25, abs=0.02)
     assert low < 0.25 < high < low + 0.06
@@ -75,6 +76,23 @@ def test_the_vote_is_the_maximum_of_the_stated_posterior(rng):
     vote = noise.fit(scores, labels)
     expected = optimize.minimize(loss, [1, 0.3], method="Nelder-Mead").x
     np.testing.assert_allclose([*vote.weights, vote.noise], expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_the_mean_share_is_that_of_the_posterior_summed_over_a_grid(rng, classes):
+    scores = rng.normal(size=(1, 200, classes))
+    labels, _ = noisy_labels(rng, 1.5 * scores[0], 0.2)
+    found = noise.estimate(scores, labels)
+
+    weights, shares = np.linspace(0, 8, 200), np.linspace(*found.interval, 100)
+    logits = weights[:, None, None] * scores / noise.spreads(scores)
+    p = special.softmax(logits, axis=2)[:, np.arange(200), labels]
+    eps = shares[:, None, None]
+    likelihood = np.log((1 - eps) * p + eps * (1 - p) / (classes - 1)).sum(axis=2)
+    posterior = special.softmax(likelihood + stats.norm.logpdf(weights, scale=noise.WEIGHT_PRIOR))
+    summed = shares @ posterior.sum(axis=1)
+    assert found.mean == pytest.approx(summed, abs=0.005)
+    assert found.profile_mean < summed - 0.01
 
 
 def test_the_best_of_many_coins_is_brought_back_to_a_half_and_a_true_winner_is_not(rng):
@@ -113,6 +131,51 @@ def test_a_labels_score_is_its_likelihood_with_its_line_break(model):
     literal = model.log_likelihood(prompt[:-1], [f" {label}\n" for label in labels], 1.3)
     found = asker.label_scores([prompt], labels, 1.3)
     np.testing.assert_allclose(found[0], special.log_softmax(literal), atol=1e-3)
+
+
+def test_the_channel_is_bayes_rule_on_the_likelihood_of_the_text(model):
+    asker = Asker(model, "{input} -> {output}", 3, instruction="Sort these.")
+    texts, labels = ["the cat sat", "two\nlines"], ["cat", "cat sat", "x"]
+    found = asker.channel_scores([llm.Example("one", "x")], texts, labels)
+    prompts = [f"Label: x\nText: one\n\nLabel: {label}\nText:" for label in labels]
+    literal = [model.log_likelihood(prompt, [f" {text}" for text in texts]) for prompt in prompts]
+    np.testing.assert_allclose(found, special.log_softmax(np.transpose(literal), axis=1), atol=1e-3)
+
+    long = "the cat sat " * 500
+    cut = asker.channel_scores([llm.Example(long, "x")], [f"{long}a", f"{long}b"], labels)
+    np.testing.assert_allclose(cut[0], cut[1], atol=1e-3)
+
+
+def test_trusted_draws_are_balanced_end_differently_and_hold_no_doubted_row(rng):
+    pool = [llm.Example(f"text {n}", "ab"[n % 4 == 0]) for n in range(120)]
+    prepared, doubt = rows.prepare(rng, pool, None), rng.random(120)
+    draws = trusted.draw(rng, prepared, doubt, count=2, shots=6)
+    assert len(np.unique(draws)) == draws.size
+    for row in draws.flat:
+        assert doubt[row] <= np.median(doubt[prepared.labels == prepared.labels[row]])
+    shown, stand_ins = prepared.labels[draws].swapaxes(0, 1)
+    assert shown.tolist() == stand_ins.tolist()
+    assert (shown.sum(axis=1).tolist(), sorted(shown[:, -1])) == ([3, 3], [0, 1])
+
+
+def test_a_row_is_not_shown_to_itself_or_its_copy_even_if_its_class_has_no_other(rng):
+    pool = [llm.Example(f"text {n % 6}", "ab"[n % 2]) for n in range(12)]
+    pool += [llm.Example(f"more {n}", "aaac"[n]) for n in range(4)]
+    with pytest.warns(UserWarning, match="Copies share a fold|one fold only"):
+        prepared = rows.prepare(rng, pool, None)
+    ((shown, stand_ins),) = trusted.draw(rng, prepared, None, count=1, shots=9)
+    for row, example in enumerate(pool):
+        prompt = [pool[each] for each in trusted.without(row, shown, stand_ins, prepared)]
+        assert example.input not in [each.input for each in prompt]
+        assert len(prompt) == (6 if example.output == "c" else 9)
+
+
+@pytest.mark.parametrize(("classes", "last"), [(7, "filtered"), (8, "channel")])
+def test_the_channel_waits_if_it_is_dearer_than_retrieval(classes, last):
+    assert methods.by_cost(["random", "channel", "filtered"], classes, shots=6)[::2] == [
+        "random",
+        last,
+    ]
 
 
 def test_a_written_answer_is_the_first_line_that_greedy_decoding_gives(model):

@@ -32,8 +32,9 @@ def compare(
     methods: Annotated[
         str | None,
         Option(
-            help="Some of majority, tfidf, encoder, hidden-states, random, nearest, filtered, "
-            "temperatures and stack, separated by commas. [default: all but temperatures]"
+            help="Some of majority, tfidf, encoder, hidden-states, random, trusted, channel, "
+            "nearest, filtered, temperatures and stack, separated by commas. "
+            "[default: all but temperatures]"
         ),
     ] = None,
     encoder: Annotated[

@@ -20,6 +20,8 @@ from iclab.llm.reader import Reader
 from iclab.llm.tasks import Task
 
 MAX_ANSWER_TOKENS = 128
+# The roles are swapped: a label is the input, and a text is the output.
+_CHANNEL_TEMPLATE = "Label: {input}\nText: {output}"
 # For a line break, and since parts that are joined may split into tokens in another way.
 _SPARE_TOKENS = 8
 
@@ -27,6 +29,11 @@ _SPARE_TOKENS = 8
 def token_count(model: LanguageModel, text: str) -> int:
     """The number of tokens of an example's text, alone."""
     return len(model.codec.encode(Prompt.example(text)))
+
+
+def most_answer_tokens(model: LanguageModel) -> int:
+    """The most tokens that the model writes or scores after a prompt, but for a label."""
+    return min(MAX_ANSWER_TOKENS, model.window // 4)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,14 +115,36 @@ class Asker:
         sums = [found.log_probs.sum() for found in self._reader(temperature).predict(pairs)]
         return special.log_softmax(np.reshape(sums, (len(prompts), len(labels))), axis=1)
 
+    def channel_scores(
+        self, demonstrations: Sequence[Example], texts: Sequence[str], labels: Sequence[str]
+    ) -> Float[np.ndarray, "texts labels"]:
+        """Each label's log-probability under a flat prior, from the text's likelihood after it.
+
+        The template, instruction and chat ask for a label, so they play no part.
+        """
+        tokens = most_answer_tokens(self.model)
+        writer = Asker(self.model, _CHANNEL_TEMPLATE, tokens, self.most_tokens)
+        swapped = [
+            Example(each.output, self._start_of(each.input, tokens)) for each in demonstrations
+        ]
+        prompts = [writer.prompt(swapped, label) for label in labels]
+        found = writer._log_probs([(prompt, text) for text in texts for prompt in prompts])
+        sums = np.reshape([each.sum() for each in found], (len(texts), len(labels)))
+        return special.log_softmax(sums, axis=1)
+
     def fluency(self, examples: Sequence[Example]) -> Float[np.ndarray, " examples"]:
         """The mean log-probability of each answer's tokens, with no demonstrations."""
+        found = self._log_probs([(self.prompt([], each.input), each.output) for each in examples])
+        return np.array([each.mean() for each in found])
+
+    def _log_probs(self, answered: Sequence[tuple[Prompt, str]]) -> list[np.ndarray]:
+        """The log-probabilities of as many of each answer's tokens as there is room for."""
         pairs = []
-        for example in examples:
-            answer = self._start_of(example.output.strip(), self.answer_tokens)
-            shown = self.model.codec.demonstrate(self.prompt([], example.input), answer)
+        for prompt, answer in answered:
+            start = self._start_of(answer.strip(), self.answer_tokens)
+            shown = self.model.codec.demonstrate(prompt, start)
             pairs.append((shown.ids[: shown.scored], shown.ids[shown.scored : shown.answered]))
-        return np.array([found.log_probs.mean() for found in self._reader(1.0).predict(pairs)])
+        return [found.log_probs for found in self._reader(1.0).predict(pairs)]
 
     def write(self, prompts: Sequence[Prompt], temperature: Any) -> list[str]:
         """The line that greedy decoding writes after each prompt."""

@@ -16,7 +16,7 @@ from iclab.core import checks, digests
 from iclab.core.errors import InputError
 from iclab.llm.comparing import contest, folder, metrics
 from iclab.llm.comparing import rows as preparing
-from iclab.llm.comparing.asking import MAX_ANSWER_TOKENS, token_count
+from iclab.llm.comparing.asking import most_answer_tokens, token_count
 from iclab.llm.comparing.contest import Entry
 from iclab.llm.comparing.features import Features
 from iclab.llm.comparing.methods import NEED_MODEL, STACK, STACK_WITHOUT_MODEL, chosen
@@ -60,9 +60,9 @@ def compare(
         task: The examples, some of which may be wrong, and their template. Its questions, if it has
             any, are taken to be right. They test the winner, and play no part in choosing it.
         encoder: A sentence encoder from `load_encoder`, or None to do without one.
-        methods: Some of "majority", "tfidf", "encoder", "hidden-states", "random", "nearest",
-            "filtered", "temperatures" and "stack". By default they are all that suit the answers
-            and the models given, but for "temperatures".
+        methods: Some of "majority", "tfidf", "encoder", "hidden-states", "random", "trusted",
+            "channel", "nearest", "filtered", "temperatures" and "stack". By default they are all
+            that suit the answers and the models given, but for "temperatures".
         shots: The number of demonstrations in a prompt.
         answers: "labels" or "free". By default answers are labels if each occurs three times or
             more on average.
@@ -157,7 +157,9 @@ def _available(
 
 
 def _check_shots(rows: Rows, names: list[str], shots: int) -> None:
-    if 0 < shots < len(rows.classes) and ("random" in names or "temperatures" in names):
+    if 0 < shots < len(rows.classes) and not {"random", "trusted", "temperatures"}.isdisjoint(
+        names
+    ):
         warnings.warn(
             f"there are {len(rows.classes)} classes and {shots} shots, so a prompt can't show "
             "every class. All are still scored, but random demonstrations may do poorly.",
@@ -175,7 +177,7 @@ def _answer_tokens(model: LanguageModel, rows: Rows) -> int:
     longest = max(token_count(model, f" {each.output}") for each in rows.examples)
     if rows.classes:
         return longest
-    most = min(MAX_ANSWER_TOKENS, model.window // 4)
+    most = most_answer_tokens(model)
     if longest > most or any("\n" in each.output for each in rows.examples):
         warnings.warn(
             f"the model writes one line of about {most} tokens at most, so the answers that are "

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from iclab.llm.comparing import demonstrations, methods, stack
-from iclab.llm.comparing.trials import Setting, Trial
+from iclab.llm.comparing.trials import Found, Setting, Trial
 from iclab.llm.comparing.voters import Voter
 from iclab.llm.comparing.work import OutOfTimeError, Work
 
@@ -49,8 +49,15 @@ def of_labels(names: Sequence[str], setting: Setting) -> Contest:
         uses_model = any(trial.uses_model for trial in trials)
         return Entry(name, answers, seconds + work.clock() - start, uses_model, refit)
 
-    run = functools.partial(methods.run_on_labels, setting=setting)
-    done, unfinished = _in_turn([name for name in names if name != methods.STACK], run, work)
+    earlier: list[Trial] = []
+
+    def run(name: str) -> Found:
+        found = methods.run_on_labels(name, setting, earlier)
+        earlier.extend(found.for_stack)
+        return found
+
+    parts = [name for name in names if name != methods.STACK]
+    done, unfinished = _in_turn(methods.by_cost(parts, len(rows.classes), setting.shots), run, work)
     entries = [
         entry(name, trials, seconds)
         for found, seconds in done.values()
@@ -67,7 +74,7 @@ def of_labels(names: Sequence[str], setting: Setting) -> Contest:
         entries.append(entry(methods.STACK_WITHOUT_MODEL, *together(light)))
     if methods.STACK in names and len(members) > 1:
         entries.append(entry(methods.STACK, *together(members)))
-    doubts = stack.doubts(together(members)[0], rows) if members else None
+    doubts = stack.doubts(earlier, rows) if earlier else None
     return Contest(entries, unfinished, doubts)
 
 

@@ -68,9 +68,9 @@ def for_free_answers(name: str, setting: Setting) -> tuple[list[str], Callable[[
     return _for_held_out_rows(name, setting, write, _PROMPTS_A_STEP // 3), lambda: voters(None)
 
 
-def prompts_at_once(classes: int) -> int:
+def prompts_at_once(classes: int, most: int = _PROMPTS_A_STEP) -> int:
     """How many prompts to score together, since each is encoded with every label."""
-    return int(np.clip(_LABELS_A_STEP // max(classes, 1), 1, _PROMPTS_A_STEP))
+    return int(np.clip(_LABELS_A_STEP // max(classes, 1), 1, most))
 
 
 def calibration(

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from iclab.llm.checkpoint import CONFIG_FILE
 from iclab.llm.comparing.features import Features
 from iclab.llm.comparing.predictor import Predictor
 from iclab.llm.comparing.tfidf import Tfidf
-from iclab.llm.comparing.voters import LinearVoter, PromptVoter, Voter
+from iclab.llm.comparing.voters import DrawsVoter, LinearVoter, PromptVoter, Voter
 from iclab.llm.encoder import SentenceEncoder, load_encoder
 from iclab.llm.examples import Example
 from iclab.llm.models import LanguageModel
@@ -93,12 +93,15 @@ def _described(predictor: Predictor) -> tuple[dict[str, Any], dict[str, np.ndarr
             arrays[f"{index}.bias"] = voter.bias
             voters.append({"kind": "linear", "features": voter.features})
             needed.add(voter.features)
+        elif isinstance(voter, DrawsVoter):
+            arrays[f"{index}.offset"] = voter.offset
+            draws = [_pairs(shown) for shown in voter.draws]
+            voters.append({"kind": "channel" if voter.channel else "draws", "draws": draws})
         else:
             arrays[f"{index}.temperatures"] = voter.temperatures
             arrays[f"{index}.offset"] = voter.offset
-            pool = [[example.input, example.output] for example in voter.pool]
             kind = "nearest" if voter.retriever else "prompt"
-            voters.append({"kind": kind, "shots": voter.shots, "pool": pool})
+            voters.append({"kind": kind, "shots": voter.shots, "pool": _pairs(voter.pool)})
             needed.add("tfidf" if voter.retriever else "none")
     features = predictor.features
     tfidf = features.tfidf if "tfidf" in needed else None
@@ -120,6 +123,10 @@ def _described(predictor: Predictor) -> tuple[dict[str, Any], dict[str, np.ndarr
         "terms": tfidf.terms if tfidf else None,
     }
     return record, arrays
+
+
+def _pairs(examples: Sequence[Example]) -> list[list[str]]:
+    return [[example.input, example.output] for example in examples]
 
 
 def load_predictor(
@@ -205,6 +212,9 @@ def _voter(
 ) -> Voter:
     if saved["kind"] == "linear":
         return LinearVoter(saved["features"], arrays[f"{index}.weight"], arrays[f"{index}.bias"])
+    if saved["kind"] in ("draws", "channel"):
+        draws = [[Example(*pair) for pair in shown] for shown in saved["draws"]]
+        return DrawsVoter(draws, saved["kind"] == "channel", arrays[f"{index}.offset"])
     return PromptVoter(
         [Example(*pair) for pair in saved["pool"]],
         saved["shots"],

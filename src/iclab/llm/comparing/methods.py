@@ -1,10 +1,10 @@
 """The methods by name, from the cheapest to the dearest, and what each needs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from iclab.core.errors import InputError
-from iclab.llm.comparing import demonstrations, probes
-from iclab.llm.comparing.trials import Found, Setting
+from iclab.llm.comparing import demonstrations, probes, trusted
+from iclab.llm.comparing.trials import Found, Setting, Trial
 
 STACK, STACK_WITHOUT_MODEL = "stack", "stack-without-lm"
 _PROBES: dict[str, Callable[[Setting], Found]] = {
@@ -13,8 +13,9 @@ _PROBES: dict[str, Callable[[Setting], Found]] = {
     "encoder": probes.encoder,
     "hidden-states": probes.hidden_states,
 }
-NAMES = (*_PROBES, *demonstrations.METHODS, STACK)
-NEED_MODEL = ("hidden-states", *demonstrations.METHODS)
+_PROMPTING = ("random", "trusted", "channel", "nearest", "filtered", "temperatures")
+NAMES = (*_PROBES, *_PROMPTING, STACK)
+NEED_MODEL = ("hidden-states", *_PROMPTING)
 
 
 def chosen(asked: Iterable[str] | None, labels: bool) -> list[str]:
@@ -41,6 +42,15 @@ def chosen(asked: Iterable[str] | None, labels: bool) -> list[str]:
     return [name for name in NAMES if name in names]
 
 
-def run_on_labels(name: str, setting: Setting) -> Found:
-    """Cross-validate any method but the stack."""
-    return _PROBES[name](setting) if name in _PROBES else demonstrations.for_labels(name, setting)
+def by_cost(names: Iterable[str], classes: int, shots: int) -> list[str]:
+    """`names`, with the channel last if it reads more texts for a row than retrieval does."""
+    return sorted(names, key=lambda name: name == "channel" and classes > shots + 1)
+
+
+def run_on_labels(name: str, setting: Setting, earlier: Sequence[Trial]) -> Found:
+    """Cross-validate any method but the stack, after the `earlier` members of the stack."""
+    if name in _PROBES:
+        return _PROBES[name](setting)
+    if name in trusted.METHODS:
+        return trusted.for_labels(name, setting, earlier)
+    return demonstrations.for_labels(name, setting)

@@ -30,6 +30,14 @@ class Vote(NamedTuple):
     log_posterior: float
 
 
+class Share(NamedTuple):
+    """The share of wrong labels: its posterior mean, its profile's mean, and a 95% interval."""
+
+    mean: float
+    profile_mean: float
+    interval: tuple[float, float]
+
+
 def probabilities(
     weights: Float[np.ndarray, " voters"], scores: AllScores
 ) -> Float[np.ndarray, "rows classes"]:
@@ -85,11 +93,13 @@ def fit(scores: AllScores, labels: Labels, noise: float | None = None) -> Vote:
     return Vote(found.x[:-1] / spread, float(found.x[-1]), -float(found.fun))
 
 
-def estimate(scores: AllScores, labels: Labels) -> tuple[Vote, tuple[float, float]]:
-    """The vote at the mean of ε's profile likelihood, and the 95% interval that it is taken over.
+def estimate(scores: AllScores, labels: Labels) -> Share:
+    """The means of ε over the 95% interval of its profile likelihood.
 
     With two classes, a sure vote on noisy labels looks much like a doubtful one on clean labels.
-    The maximum then jumps between the two from sample to sample, and the mean is far steadier.
+    The maximum then jumps between the two from sample to sample, and a mean is far steadier. The
+    profile's mean is too low, since it ignores that a sure vote fits over a wider range of scales.
+    The posterior mean integrates over the scale, by Laplace's method.
     """
     from scipy import optimize
 
@@ -105,8 +115,23 @@ def estimate(scores: AllScores, labels: Labels) -> tuple[Vote, tuple[float, floa
 
     low, high = end(_LEAST_NOISE), end(most_noise(scores.shape[2]))
     grid = low + (high - low) * (np.arange(_GRID_POINTS) + 0.5) / _GRID_POINTS
-    mean = float(grid @ special.softmax([margin(noise) for noise in grid]))
-    return fit(scores, labels, mean), (low, high)
+    votes = [fit(scores, labels, noise) for noise in grid]
+    profile = np.array([vote.log_posterior for vote in votes])
+    marginal = profile - np.log([_scale_precision(vote, scores) for vote in votes]) / 2
+    mean, profile_mean = (float(grid @ special.softmax(each)) for each in (marginal, profile))
+    return Share(mean, profile_mean, (low, high))
+
+
+def _scale_precision(vote: Vote, scores: AllScores) -> float:
+    """The Fisher information about the length of the weights, plus the prior's precision."""
+    classes = scores.shape[2]
+    length = np.linalg.norm(vote.weights * spreads(scores))
+    direction = np.tensordot(vote.weights / length, scores, 1)
+    p = probabilities(vote.weights, scores)
+    shrinkage = 1 - vote.noise * classes / (classes - 1)
+    given = shrinkage * p + vote.noise / (classes - 1)
+    slope = shrinkage * p * (direction - (p * direction).sum(axis=1, keepdims=True))
+    return float((slope**2 / given).sum() + WEIGHT_PRIOR**-2)
 
 
 def losses(scores: Float[np.ndarray, "rows classes"], labels: Labels) -> Float[np.ndarray, " rows"]:

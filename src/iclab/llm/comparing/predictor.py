@@ -101,7 +101,8 @@ class Predictor:
             if isinstance(voter, LinearVoter):
                 scores.append(voter.scores(matrices[voter.features]))
             else:
-                asker, parts = self._asker(), _batches(texts, prompts_at_once(len(self.labels)))
+                at_once = prompts_at_once(len(self.labels), TEXTS_AT_ONCE)
+                asker, parts = self._asker(), _batches(texts, at_once)
                 scores.append(
                     np.concatenate([voter.scores(asker, part, self.labels) for part in parts])
                 )

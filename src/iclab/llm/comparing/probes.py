@@ -30,11 +30,14 @@ class _Candidate(NamedTuple):
 
 def majority(setting: Setting) -> Found:
     """Every text gets the classes' frequencies."""
-    rows = setting.rows
+    return Found({"majority": [frequencies(setting.rows)]}, [])
+
+
+def frequencies(rows: Rows) -> Trial:
+    """A voter that ignores the text."""
     by_fold = np.array([log_frequencies(rows, fold) for fold in range(FOLDS)])
     voter = LinearVoter("none", np.zeros((0, len(rows.classes))), log_frequencies(rows, None))
-    trial = Trial(dict.fromkeys(HELD_OUT, by_fold[rows.folds]), lambda: voter)
-    return Found({"majority": [trial]}, [])
+    return Trial(dict.fromkeys(HELD_OUT, by_fold[rows.folds]), lambda: voter)
 
 
 def log_frequencies(rows: Rows, held_out: int | None) -> Float[np.ndarray, " classes"]:

@@ -40,34 +40,36 @@ def held_out_predictions(trials: Sequence[Trial], rows: Rows) -> Int[np.ndarray,
 
 def refit(trials: Sequence[Trial], rows: Rows) -> tuple[list[Voter], Float[np.ndarray, " voters"]]:
     """The voters that matter, fitted on all the rows, and their weights."""
-    kept, vote, _ = _estimate(trials, rows)
+    kept, _ = _fit(trials, rows, None)
+    known = _testable(kept, rows)
+    # The voters were chosen on these rows, which flatters them. So with few rows, weights that suit
+    # the posterior mean of the noise are too bold on new ones.
+    vote = noise.fit(*known, noise.estimate(*known).profile_mean)
     influence = vote.weights * noise.spreads(_scores(kept, None))
     used = np.flatnonzero(influence >= min(_NEGLIGIBLE, influence.max()))
     return [kept[index].refit() for index in used], vote.weights[used]
 
 
 def doubts(trials: Sequence[Trial], rows: Rows) -> Doubts:
-    """How many labels are wrong, and which."""
-    kept, vote, interval = _estimate(trials, rows)
-    p = noise.probabilities(vote.weights, _scores(kept, None))
+    """How many labels are wrong, and which. Every voter counts, since its scores are at hand."""
+    known = _testable(trials, rows)
+    share = noise.estimate(*known)
+    vote = noise.fit(*known, share.mean)
+    p = noise.probabilities(vote.weights, _scores(trials, None))
     # Nothing is known of a class that the other folds lack, so its rows keep the prior.
     wrong = np.where(rows.testable, noise.probability_wrong(p, rows.labels, vote.noise), vote.noise)
     p[np.arange(len(p)), rows.labels] = -1
     suggested = np.where(rows.testable & (wrong > 0.5), p.argmax(axis=1), rows.labels)
-    return Doubts(vote.noise, interval, wrong, suggested)
+    return Doubts(vote.noise, share.interval, wrong, suggested)
 
 
 def _scores(trials: Sequence[Trial], fold: int | None) -> noise.AllScores:
     return np.array([trial.scores[fold] for trial in trials])
 
 
-def _estimate(
-    trials: Sequence[Trial], rows: Rows
-) -> tuple[list[Trial], noise.Vote, tuple[float, float]]:
-    """The voters that are kept, their vote, and the noise's interval, from all the rows."""
-    kept, _ = _fit(trials, rows, None)
-    testable = rows.testable
-    return kept, *noise.estimate(_scores(kept, None)[:, testable], rows.labels[testable])
+def _testable(trials: Sequence[Trial], rows: Rows) -> tuple[noise.AllScores, noise.Labels]:
+    """The scores and labels of the rows whose class could be learnt while they were held out."""
+    return _scores(trials, None)[:, rows.testable], rows.labels[rows.testable]
 
 
 def _fit(trials: Sequence[Trial], rows: Rows, fold: int | None) -> tuple[list[Trial], noise.Vote]:
@@ -81,8 +83,11 @@ def _fit(trials: Sequence[Trial], rows: Rows, fold: int | None) -> tuple[list[Tr
     prompted = [trial for trial in trials if trial.uses_prompts]
     kept = linear or [prompted.pop(0)]
     vote = vote_of(kept)
-    for trial in prompted:
-        wider = vote_of([*kept, trial])
-        if wider.log_posterior > vote.log_posterior + _WORTH_A_PROMPT:
-            kept, vote = [*kept, trial], wider
+    # The best joins first, or a weak prompt could keep a better one out.
+    while prompted:
+        wider = [vote_of([*kept, trial]) for trial in prompted]
+        best = int(np.argmax([each.log_posterior for each in wider]))
+        if wider[best].log_posterior <= vote.log_posterior + _WORTH_A_PROMPT:
+            break
+        kept, vote = [*kept, prompted.pop(best)], wider[best]
     return kept, vote

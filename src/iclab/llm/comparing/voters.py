@@ -1,4 +1,4 @@
-"""The two kinds of fitted method. Each gives a text a score for every class."""
+"""The kinds of fitted method. Each gives a text a score for every class."""
 
 import dataclasses
 import functools
@@ -72,4 +72,28 @@ class PromptVoter:
         return found + self.offset
 
 
-Voter = LinearVoter | PromptVoter
+@dataclasses.dataclass(frozen=True, eq=False)
+class DrawsVoter:
+    """The mean of the labels' log-probabilities over `draws` of demonstrations, plus `offset`.
+
+    With `channel` they come by Bayes' rule from the text's likelihood after each label.
+    """
+
+    draws: Sequence[Sequence[Example]]
+    channel: bool
+    offset: Float[np.ndarray, "*classes"] = dataclasses.field(default_factory=lambda: np.zeros(()))
+
+    @property
+    def uses_model(self) -> bool:
+        return True
+
+    def scores(self, asker: Asker, texts: Sequence[str], labels: Sequence[str]) -> Scores:
+        def after(shown: Sequence[Example]) -> Scores:
+            if self.channel:
+                return asker.channel_scores(shown, texts, labels)
+            return asker.label_scores([asker.prompt(shown, text) for text in texts], labels, 1.0)
+
+        return np.mean([after(shown) for shown in self.draws], axis=0) + self.offset
+
+
+Voter = LinearVoter | PromptVoter | DrawsVoter
