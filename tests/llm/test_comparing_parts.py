@@ -172,10 +172,8 @@ def test_a_row_is_not_shown_to_itself_or_its_copy_even_if_its_class_has_no_other
 
 @pytest.mark.parametrize(("classes", "last"), [(7, "filtered"), (8, "channel")])
 def test_the_channel_waits_if_it_is_dearer_than_retrieval(classes, last):
-    assert methods.by_cost(["random", "channel", "filtered"], classes, shots=6)[::2] == [
-        "random",
-        last,
-    ]
+    first, _, found = methods.by_cost(["random", "channel", "filtered"], classes, shots=6)
+    assert (first, found) == ("random", last)
 
 
 def test_a_written_answer_is_the_first_line_that_greedy_decoding_gives(model):

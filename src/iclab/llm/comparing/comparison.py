@@ -157,9 +157,7 @@ def _available(
 
 
 def _check_shots(rows: Rows, names: list[str], shots: int) -> None:
-    if 0 < shots < len(rows.classes) and not {"random", "trusted", "temperatures"}.isdisjoint(
-        names
-    ):
+    if 0 < shots < len(rows.classes) and {"random", "trusted", "temperatures"} & set(names):
         warnings.warn(
             f"there are {len(rows.classes)} classes and {shots} shots, so a prompt can't show "
             "every class. All are still scored, but random demonstrations may do poorly.",
