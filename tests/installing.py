@@ -10,7 +10,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 # With these variables, `make` in a copy of the book uses this environment and installs nothing.
-ALREADY_INSTALLED = {"MAKEFLAGS": f"INSTALLED= BIN={Path(sys.executable).parent}"}
+# It ignores the ARGS that `make test` was given.
+ALREADY_INSTALLED = {"MAKEFLAGS": f"INSTALLED= ARGS= BIN={Path(sys.executable).parent}"}
 
 
 def output(*command, **options):
