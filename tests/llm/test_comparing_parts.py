@@ -4,12 +4,24 @@ import numpy as np
 import pytest
 from scipy import optimize, sparse, special, stats
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from iclab import llm
-from iclab.llm.comparing import demonstrations, linear, methods, metrics, noise, rows, trusted, work
+from iclab.llm.comparing import (
+    demonstrations,
+    linear,
+    methods,
+    metrics,
+    noise,
+    rows,
+    stack,
+    trusted,
+    work,
+)
 from iclab.llm.comparing.asking import Asker
 from iclab.llm.comparing.features import Features
 from iclab.llm.comparing.tfidf import Tfidf
+from iclab.llm.comparing.trials import HELD_OUT, Trial
 from iclab.llm.comparing.voters import PromptVoter
 from iclab.llm.tasks import DEFAULT_TEMPLATE
 
@@ -28,6 +40,32 @@ def test_ridge_is_scikit_learns_on_standardised_features(rng, width):
     ):
         expected = Ridge(penalty).fit(z, np.eye(3)[labels]).predict(z)
         np.testing.assert_allclose(x @ weight + bias, expected, atol=1e-8)
+
+
+@pytest.mark.parametrize("width", [5, 50])
+def test_leaving_one_out_is_fitting_without_it(rng, width):
+    x, targets = rng.normal(3, 2, (30, width)), rng.random((30, 3))
+    z = (x - x.mean(0)) / x.std(0) / np.sqrt(width)
+    expected = cross_val_predict(Ridge(0.3), z, targets, cv=LeaveOneOut())
+    np.testing.assert_allclose(linear.Ridge(x).leave_one_out(targets, 0.3), expected, atol=1e-8)
+
+
+@pytest.mark.parametrize(("share", "least_gain"), [(0.0, -0.005), (0.3, 0.02)])
+def test_denoising_beats_ridge_at_any_penalty_if_labels_are_wrong_and_else_does_no_harm(
+    rng, share, least_gain
+):
+    gains = []
+    for _ in range(5):
+        true = rng.integers(4, size=2200)
+        x = 0.5 * rng.normal(size=(4, 40))[true] + rng.normal(size=(2200, 40))
+        labels, _ = noisy_labels(rng, 100 * np.eye(4)[true[:200]], share)
+        fits = [
+            *linear.ridge_path(x[:200], labels, 4),
+            *linear.denoised_ridge_path(x[:200], labels, 4, [3.0]),
+        ]
+        *plain, denoised = [np.mean((x[200:] @ w + b).argmax(1) == true[200:]) for w, b in fits]
+        gains.append(denoised - max(plain))
+    assert np.mean(gains) > least_gain
 
 
 @pytest.mark.parametrize("present", [[0, 3], [0, 1, 3]])
@@ -63,19 +101,55 @@ def test_the_vote_recovers_its_weights_and_noise_and_its_suspicion_is_calibrated
         assert wrong[band].mean() == pytest.approx(suspicion[band].mean(), abs=0.05)
 
 
-def test_the_vote_is_the_maximum_of_the_stated_posterior(rng):
+@pytest.mark.parametrize("with_offsets", [False, True])
+def test_the_vote_is_the_maximum_of_the_stated_posterior(rng, with_offsets):
     scores = 5 * rng.normal(size=(1, 200, 3))
-    labels, _ = noisy_labels(rng, scores[0], 0.3)
+    labels, _ = noisy_labels(rng, scores[0] + [2, 0, -2], 0.3)
 
     def loss(parameters):
-        weight, share = parameters
-        p = special.softmax(weight * scores[0], axis=1)[np.arange(200), labels]
+        weight, share, offsets = parameters[0], parameters[1], parameters[2:]
+        logits = weight * scores[0] + with_offsets * offsets
+        p = special.softmax(logits, axis=1)[np.arange(200), labels]
         prior = stats.norm.logpdf(weight * noise.spreads(scores)[0], scale=noise.WEIGHT_PRIOR)
+        prior += stats.norm.logpdf(offsets, scale=noise.OFFSET_PRIOR).sum()
         return -np.log((1 - share) * p + share * (1 - p) / 2).sum() - prior
 
-    vote = noise.fit(scores, labels)
-    expected = optimize.minimize(loss, [1, 0.3], method="Nelder-Mead").x
-    np.testing.assert_allclose([*vote.weights, vote.noise], expected, atol=2e-3)
+    vote = noise.fit(scores, labels, with_offsets=with_offsets)
+    expected = optimize.minimize(loss, [1, 0.3, 0.1, 0.1, 0.1], method="Nelder-Mead").x
+    np.testing.assert_allclose([*vote.weights, vote.noise, *vote.offsets], expected, atol=2e-3)
+
+
+def test_the_posterior_of_the_true_label_is_its_frequency_among_rows_with_that_given_label(rng):
+    p, true = np.array([0.6, 0.3, 0.1]), rng.choice(3, 100_000, p=[0.6, 0.3, 0.1])
+    labels, _ = noisy_labels(rng, 100 * np.eye(3)[true], 0.3)
+    counted = [np.bincount(true[labels == k]) / np.sum(labels == k) for k in range(3)]
+    found = noise.posterior(np.tile(p, (3, 1)), np.arange(3), 0.3)
+    np.testing.assert_allclose(found, counted, atol=0.01)
+
+
+def voting(rng, *scales, optional=False):
+    """Rows, and voters who see their labels through noise and all lean to the first class."""
+    prepared = rows.prepare(rng, [llm.Example(f"{n}", "abc"[n % 3]) for n in range(300)], None)
+    trials = []
+    for scale in scales:
+        scores = scale * np.eye(3)[prepared.labels] + rng.normal(size=(300, 3)) + [3, 0, 0]
+        trials.append(Trial(dict.fromkeys(HELD_OUT, scores), scores.copy, optional=optional))
+    return prepared, trials
+
+
+def test_a_vote_corrects_its_voters_lean_on_the_folds_and_when_refitted(rng):
+    prepared, trials = voting(rng, 2, 2)
+    assert np.mean(stack.held_out_predictions(trials[:1], prepared) == prepared.labels) < 0.6
+    assert np.mean(stack.held_out_predictions(trials, prepared) == prepared.labels) > 0.85
+    (*scores, offsets), weights = stack.refit(trials, prepared)
+    p = noise.probabilities(weights, np.array([*scores, offsets.scores(np.zeros((300, 0)))]))
+    assert np.mean(p.argmax(1) == prepared.labels) > 0.85
+
+
+def test_a_vote_of_prompts_alone_leaves_out_a_useless_first_one(rng):
+    prepared, trials = voting(rng, 0.2, 3, optional=True)
+    (kept, _), _ = stack.refit(trials, prepared)
+    np.testing.assert_array_equal(kept, trials[1].scores[None])
 
 
 @pytest.mark.parametrize("classes", [2, 4])

@@ -48,7 +48,7 @@ def for_labels(name: str, setting: Setting) -> Found:
         [calibration(scores[alike[fold]], log_frequencies(rows, fold)) for fold in range(FOLDS)]
     )
     plain = Trial(
-        dict.fromkeys(HELD_OUT, scores), lambda: voters(None), uses_model=True, uses_prompts=True
+        dict.fromkeys(HELD_OUT, scores), lambda: voters(None), uses_model=True, optional=True
     )
     saved_offset = calibration(scores[alike[0]], log_frequencies(rows, None))
     calibrated = plain._replace(
@@ -160,7 +160,7 @@ def agree_with_neighbours(vectors: Any, labels: np.ndarray, classes: int) -> np.
         ]
     )
     vote = noise.fit(votes[None], labels)
-    p = noise.probabilities(vote.weights, votes[None])
+    p = vote.probabilities(votes[None])
     return noise.probability_wrong(p, labels, vote.noise) < 0.5
 
 

@@ -36,7 +36,7 @@ def majority(setting: Setting) -> Found:
 def frequencies(rows: Rows) -> Trial:
     """A voter that ignores the text."""
     by_fold = np.array([log_frequencies(rows, fold) for fold in range(FOLDS)])
-    voter = LinearVoter("none", np.zeros((0, len(rows.classes))), log_frequencies(rows, None))
+    voter = LinearVoter.constant(log_frequencies(rows, None))
     return Trial(dict.fromkeys(HELD_OUT, by_fold[rows.folds]), lambda: voter)
 
 
@@ -92,20 +92,32 @@ def _logistic(setting: Setting, name: str, matrix: Any) -> Trial:
         _Candidate(name, penalty, scores, noise.losses(scores, rows.labels))
         for penalty, scores in zip(linear.LOGISTIC_PENALTIES, by_penalty, strict=True)
     )
-    return _best_of(candidates, linear.logistic_path, rows, {name: matrix})
+    return _trial(_best_of(candidates, rows), linear.logistic_path, rows, {name: matrix})
 
 
 def _ridge(rows: Rows, matrices: Mapping[str, np.ndarray]) -> Trial:
+    """Plain ridge chooses the features and penalty, and the choice is then fitted denoised."""
     one_hot = np.eye(len(rows.classes))[rows.labels]
 
+    def held_out(path: Path, name: str) -> Float[np.ndarray, "penalties rows classes"]:
+        by_fold = [_held_out_scores(path, rows, matrices[name], fold) for fold in range(FOLDS)]
+        return _in_row_order(rows, by_fold)
+
     def candidates() -> Iterator[_Candidate]:
-        for name, matrix in matrices.items():
-            by_fold = [_held_out_scores(linear.ridge_path, rows, matrix, f) for f in range(FOLDS)]
-            by_penalty = _in_row_order(rows, by_fold)
+        for name in matrices:
+            by_penalty = held_out(linear.ridge_path, name)
             for penalty, scores in zip(linear.RIDGE_PENALTIES, by_penalty, strict=True):
                 yield _Candidate(name, penalty, scores, ((scores - one_hot) ** 2).sum(axis=1))
 
-    return _best_of(candidates(), linear.ridge_path, rows, matrices)
+    @functools.cache
+    def denoised(name: str, penalty: float) -> Scores:
+        return held_out(functools.partial(linear.denoised_ridge_path, penalties=[penalty]), name)[0]
+
+    best = {
+        fold: each._replace(scores=denoised(each.features, each.penalty))
+        for fold, each in _best_of(candidates(), rows).items()
+    }
+    return _trial(best, linear.denoised_ridge_path, rows, matrices)
 
 
 def _held_out_scores(
@@ -128,16 +140,20 @@ def _in_row_order(
     return scores
 
 
-def _best_of(
-    candidates: Iterable[_Candidate], path: Path, rows: Rows, matrices: Mapping[str, Any]
-) -> Trial:
-    """Candidates are ranked by their loss, which is far steadier than their accuracy."""
+def _best_of(candidates: Iterable[_Candidate], rows: Rows) -> dict[int | None, _Candidate]:
+    """The best outside each fold, by their loss, which is far steadier than their accuracy."""
     best: dict[int | None, _Candidate] = {}
     least = dict.fromkeys(HELD_OUT, np.inf)
     for candidate in candidates:
         for fold in HELD_OUT:
             if (loss := candidate.losses[rows.outside(fold)].sum()) < least[fold]:
                 best[fold], least[fold] = candidate, loss
+    return best
+
+
+def _trial(
+    best: Mapping[int | None, _Candidate], path: Path, rows: Rows, matrices: Mapping[str, Any]
+) -> Trial:
     name, penalty = best[None].features, best[None].penalty
 
     def refit() -> LinearVoter:

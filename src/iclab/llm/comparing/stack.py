@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from iclab.llm.comparing import noise
 from iclab.llm.comparing.rows import FOLDS, Rows
 from iclab.llm.comparing.trials import Trial
-from iclab.llm.comparing.voters import Voter
+from iclab.llm.comparing.voters import LinearVoter, Voter
 
 # A prompt makes a prediction several times slower, so it must add this much log-likelihood.
 _WORTH_A_PROMPT = 3.0
@@ -33,7 +33,7 @@ def held_out_predictions(trials: Sequence[Trial], rows: Rows) -> Int[np.ndarray,
         scores = trials[0].scores[fold]
         if len(trials) > 1:
             kept, vote = _fit(trials, rows, fold)
-            scores = noise.probabilities(vote.weights, _scores(kept, fold))
+            scores = vote.probabilities(_scores(kept, fold))
         predicted[rows.folds == fold] = scores[rows.folds == fold].argmax(axis=1)
     return predicted
 
@@ -41,26 +41,34 @@ def held_out_predictions(trials: Sequence[Trial], rows: Rows) -> Int[np.ndarray,
 def refit(trials: Sequence[Trial], rows: Rows) -> tuple[list[Voter], Float[np.ndarray, " voters"]]:
     """The voters that matter, fitted on all the rows, and their weights."""
     kept, _ = _fit(trials, rows, None)
-    known = _testable(kept, rows)
+    known, with_offsets = _testable(kept, rows), _has_offsets(trials)
     # The voters were chosen on these rows, which flatters them. So with few rows, weights that suit
     # the posterior mean of the noise are too bold on new ones.
-    vote = noise.fit(*known, noise.estimate(*known).profile_mean)
+    vote = noise.fit(*known, noise.estimate(*known, with_offsets).profile_mean, with_offsets)
     influence = vote.weights * noise.spreads(_scores(kept, None))
     used = np.flatnonzero(influence >= min(_NEGLIGIBLE, influence.max()))
-    return [kept[index].refit() for index in used], vote.weights[used]
+    voters, weights = [kept[index].refit() for index in used], vote.weights[used]
+    if with_offsets:
+        return [*voters, LinearVoter.constant(vote.offsets)], np.append(weights, 1.0)
+    return voters, weights
 
 
 def doubts(trials: Sequence[Trial], rows: Rows) -> Doubts:
     """How many labels are wrong, and which. Every voter counts, since its scores are at hand."""
-    known = _testable(trials, rows)
-    share = noise.estimate(*known)
-    vote = noise.fit(*known, share.mean)
-    p = noise.probabilities(vote.weights, _scores(trials, None))
+    known, with_offsets = _testable(trials, rows), _has_offsets(trials)
+    share = noise.estimate(*known, with_offsets)
+    vote = noise.fit(*known, share.mean, with_offsets)
+    p = vote.probabilities(_scores(trials, None))
     # Nothing is known of a class that the other folds lack, so its rows keep the prior.
     wrong = np.where(rows.testable, noise.probability_wrong(p, rows.labels, vote.noise), vote.noise)
     p[np.arange(len(p)), rows.labels] = -1
     suggested = np.where(rows.testable & (wrong > 0.5), p.argmax(axis=1), rows.labels)
     return Doubts(vote.noise, share.interval, wrong, suggested)
+
+
+def _has_offsets(trials: Sequence[Trial]) -> bool:
+    """A lone voter is graded by its own scores, so its answers must not be moved afterwards."""
+    return len(trials) > 1
 
 
 def _scores(trials: Sequence[Trial], fold: int | None) -> noise.AllScores:
@@ -77,17 +85,18 @@ def _fit(trials: Sequence[Trial], rows: Rows, fold: int | None) -> tuple[list[Tr
     fitted = rows.outside(fold) & rows.testable
 
     def vote_of(some: list[Trial]) -> noise.Vote:
-        return noise.fit(_scores(some, fold)[:, fitted], rows.labels[fitted])
+        scores = _scores(some, fold)[:, fitted]
+        return noise.fit(scores, rows.labels[fitted], with_offsets=_has_offsets(trials))
 
-    linear = [trial for trial in trials if not trial.uses_prompts]
-    prompted = [trial for trial in trials if trial.uses_prompts]
-    kept = linear or [prompted.pop(0)]
-    vote = vote_of(kept)
+    kept = [trial for trial in trials if not trial.optional]
+    waiting = [trial for trial in trials if trial.optional]
+    vote = vote_of(kept) if kept else None
     # The best joins first, or a weak prompt could keep a better one out.
-    while prompted:
-        wider = [vote_of([*kept, trial]) for trial in prompted]
+    while waiting:
+        wider = [vote_of([*kept, trial]) for trial in waiting]
         best = int(np.argmax([each.log_posterior for each in wider]))
-        if wider[best].log_posterior <= vote.log_posterior + _WORTH_A_PROMPT:
+        if vote and wider[best].log_posterior <= vote.log_posterior + _WORTH_A_PROMPT:
             break
-        kept, vote = [*kept, prompted.pop(best)], wider[best]
+        kept, vote = [*kept, waiting.pop(best)], wider[best]
+    assert vote
     return kept, vote

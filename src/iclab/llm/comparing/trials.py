@@ -44,12 +44,13 @@ class Trial(NamedTuple):
 
     ``scores[fold]`` has the layer and penalty that did best outside `fold`, so that choosing them
     earns no credit on it. ``scores[None]`` has those that did best on all rows, as `refit` does.
+    An `optional` voter is slow, and is left out of a vote to which it adds little.
     """
 
     scores: dict[int | None, Scores]
     refit: Callable[[], Voter]
     uses_model: bool = False
-    uses_prompts: bool = False
+    optional: bool = False
 
 
 class Found(NamedTuple):

@@ -61,7 +61,7 @@ def for_labels(name: str, setting: Setting, earlier: Sequence[Trial]) -> Found:
     trial = Trial(dict.fromkeys(HELD_OUT, scores + offset), refit, uses_model=True)
     # Centring removes the classes' frequencies too. In the stack the regressions supply them, and
     # only there must a prompt earn its place.
-    return Found({name: [probes.frequencies(rows), trial]}, [trial._replace(uses_prompts=True)])
+    return Found({name: [probes.frequencies(rows), trial]}, [trial._replace(optional=True)])
 
 
 def draw(

@@ -24,6 +24,11 @@ class LinearVoter(NamedTuple):
     weight: Float[np.ndarray, "features classes"]
     bias: Float[np.ndarray, " classes"]
 
+    @classmethod
+    def constant(cls, scores: Float[np.ndarray, " classes"]) -> "LinearVoter":
+        """The voter that gives every text the same `scores`."""
+        return cls("none", np.zeros((0, len(scores))), scores)
+
     @property
     def uses_model(self) -> bool:
         return needs_model(self.features)
