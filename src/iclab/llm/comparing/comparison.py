@@ -33,8 +33,9 @@ from iclab.llm.fitting import Recipe
 from iclab.llm.models import LanguageModel
 from iclab.llm.tasks import Task, generator
 
-# The default budget. It leaves time for loading and saving, within 3 minutes for 400 rows.
-_SECONDS_A_ROW, _LEAST_SECONDS = 0.375, 150.0
+# The default budget. It leaves time for loading and saving, within 3 minutes for 400 rows. A large
+# file gets less for each row, or it would fit in more methods and its time would outgrow its size.
+_SECONDS_A_ROW, _LEAST_SECONDS = 0.25, 150.0
 _STACKS = (STACK, STACK_WITHOUT_MODEL)
 
 
@@ -66,8 +67,8 @@ def compare(
         shots: The number of demonstrations in a prompt.
         answers: "labels" or "free". By default answers are labels if each occurs three times or
             more on average.
-        minutes: The time after which the dearer methods are left out. By default it is 2.5 for each
-            400 examples and at least 2.5, and there is no limit if `methods` is given.
+        minutes: The time after which the dearer methods are left out. By default it is 1 for each
+            240 examples and at least 2.5, and there is no limit if `methods` is given.
         recipe: How temperatures are fitted. The default is ``Recipe()``.
         lines: The number of each example's line in its file, for the list of suspects. By default
             they are counted from 1.
