@@ -46,7 +46,11 @@ def compare(
     ] = None,
     minutes: Annotated[
         float | None,
-        Option(min=0, help="The time budget. [default: 2.5 for 600 rows, or none with --methods]"),
+        Option(
+            min=0,
+            help="The time budget. [default: 1 for each 240 rows and at least 2.5, or none "
+            "with --methods]",
+        ),
     ] = None,
     shots: language.Shots = 6,
     steps: Annotated[int, Option(min=1, help="Gradient steps, for temperatures.")] = 60,
